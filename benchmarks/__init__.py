@@ -1,0 +1,1 @@
+"""Times softreduce beside its peers. Run `python -m benchmarks --help`."""

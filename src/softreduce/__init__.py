@@ -1,0 +1,25 @@
+"""Softmax, grouped softmax, scatter reductions and cross-entropy for NumPy and PyTorch."""
+
+from ._cpu.threads import get_num_threads, set_num_threads
+from ._grouped import group_gather, group_log_softmax, group_reduce, group_softmax
+from ._groups import Groups
+from ._losses import balanced_weights, cross_entropy, group_cross_entropy
+from ._softmax import log_softmax, logsumexp, softmax
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Groups",
+    "balanced_weights",
+    "cross_entropy",
+    "get_num_threads",
+    "group_cross_entropy",
+    "group_gather",
+    "group_log_softmax",
+    "group_reduce",
+    "group_softmax",
+    "log_softmax",
+    "logsumexp",
+    "set_num_threads",
+    "softmax",
+]

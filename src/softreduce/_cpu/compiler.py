@@ -1,0 +1,128 @@
+"""Turns Python functions into machine code with Numba, specialised by settings."""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from types import FunctionType
+from typing import Any, TypeVar
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import CPUDispatcher
+
+from . import target
+from .cache import cached
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {
+    "nopython": True,
+    "error_model": "numpy",
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+
+_dispatchers: dict[Any, CPUDispatcher] = {}
+_engines: list[llvm.ExecutionEngine] = []  # They own the code, so they live as long as the process.
+_lock = threading.RLock()
+if sys.platform != "win32":
+    # A child forked during another thread's compilation would inherit Numba's locks, held.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class _Setting(str):
+    pass
+
+
+def setting(name: str) -> Any:
+    """Returns a global that stands for a compile-time value, which `Kernel.bind` supplies under `name`."""
+    return _Setting(name)
+
+
+def jitted(function: Function) -> Function:
+    """Marks a function that kernels call. It may use settings, and branches on them are dropped before typing."""
+    function.is_jitted = True  # type: ignore[attr-defined]
+    return function
+
+
+def load_entry(body: Any, settings: Mapping[str, Any], arguments: tuple[types.Type, ...], per_task: bool = True) -> Any:
+    """Returns the C function `entry(frame, first, last)`, which calls `body(task, *arguments)` for a range of tasks.
+
+    The frame holds the arguments, flattened, in 8 bytes each. Without `per_task`, it is `body(frame)`.
+    """
+    description = repr([_describe(body), [(name, _describe(settings[name])) for name in sorted(settings)], arguments])
+    with _lock:
+        code = cached(description, lambda: _compile(_specialise(body, settings), arguments, per_task))
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        _engines.append(engine)
+        return (_ENTRY if per_task else ctypes.CFUNCTYPE(None, ctypes.c_void_p))(engine.get_function_address("entry"))
+
+
+def _describe(value: Any) -> str:
+    return f"{value.__module__}.{value.__qualname__}" if isinstance(value, FunctionType) else repr(value)
+
+
+def _specialise(value: Any, settings: Mapping[str, Any]) -> Any:
+    """Returns a setting's value, or a copy of a jitted function whose globals are specialised in turn."""
+    if isinstance(value, _Setting):
+        value = settings[value]
+    if not getattr(value, "is_jitted", False):
+        return value
+    scope = value.__globals__
+    names = [name for name in value.__code__.co_names if name in scope]
+    bound = {name: _specialise(scope[name], settings) for name in names}
+    key = (value, *[(type(each), each) for name, each in bound.items() if each is not scope[name]])
+    if key not in _dispatchers:
+        copy = FunctionType(value.__code__, scope | bound, value.__name__, value.__defaults__)
+        # Not `njit`, which a user's NUMBA_DISABLE_JIT would turn off.
+        _dispatchers[key] = CPUDispatcher(copy, targetoptions=dict(_OPTIONS))
+    return _dispatchers[key]
+
+
+def _compile(body: CPUDispatcher, arguments: tuple[types.Type, ...], per_task: bool) -> bytes:
+    signature = (types.int64, *arguments) if per_task else arguments
+    body.compile(signature)
+    result = body.overloads[signature]
+    context, descriptor = result.target_context, result.fndesc
+
+    source = ir.Module()
+    byte_pointer, word = cgutils.voidptr_t, ir.IntType(64)
+    entry = ir.Function(source, ir.FunctionType(ir.VoidType(), [byte_pointer, word, word]), "entry")
+    builder = ir.IRBuilder(entry.append_basic_block())
+    callee = context.declare_function(source, descriptor)
+
+    def call(values: list[ir.Value]) -> None:
+        context.call_conv.call_function(builder, callee, descriptor.restype, signature, values)
+
+    frame, first, last = entry.args
+    if per_task:
+        layout = context.get_value_type(types.Tuple(arguments))
+        values = cgutils.unpack_tuple(
+            builder, builder.load(builder.bitcast(frame, layout.as_pointer()), align=1), len(arguments)
+        )
+        with cgutils.for_range(builder, last, start=first) as loop:
+            call([loop.index, *values])
+    else:
+        call([frame])
+    builder.ret_void()
+
+    module = llvm.parse_assembly(result.library.get_llvm_str())
+    module.link_in(llvm.parse_assembly(str(source)))
+    machine = target.machine()
+    for function in module.functions:
+        if not function.is_declaration and function.name != "entry":
+            function.linkage = llvm.Linkage.internal
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return machine.emit_object(module)

@@ -1,0 +1,112 @@
+"""Plans a sweep from shapes and strides alone: the direction of its vectors, and its tasks."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .kernel import TASK_WORK, ceil_div
+from .lines import RUN
+from .pointers import SCRATCH_VECTORS
+from .settings import MOST_REGISTERS, fits_along, lanes_across, register_lanes, vector_settings
+
+LINE_COST = 8  # What starting a line costs, in rows.
+
+Strides = tuple[int, ...] | None
+
+
+class Geometry(NamedTuple):
+    """The data as `(leading axes..., batch, length, inner)`, and how tasks divide it."""
+
+    batch: int
+    length: int
+    inner: int
+    size: int  # Groups along the axis.
+    a_batch_stride: int
+    a_stride: int
+    b_batch_stride: int
+    b_stride: int
+    leading_axes: int
+    batch_span: int
+    batch_tasks: int
+    column_span: int
+    column_tasks: int
+
+    holds_only_integers = True  # type: ignore[misc]
+
+
+class Layout(NamedTuple):
+    geometry: Geometry
+    leading: np.ndarray  # The length and both strides of each leading axis, innermost first.
+    outer: int
+    tasks: int  # For each part of the axis.
+    task_rows: int  # Rows of the axis that make one part.
+    longest: int  # Longer lines are cut
+    piece: int  # into pieces of this length.
+    copies: tuple[bool, bool]  # Whether each operand must be made contiguous first.
+    settings: tuple[tuple[str, Any], ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_layout(
+    format: str, shape: tuple[int, ...], axis: int, a: Strides, b: Strides, size: int | None, ordered: bool
+) -> Layout:
+    """Plans for operands with the strides `a` and `b`, in `size` groups or as whole axes."""
+    length, inner = shape[axis], math.prod(shape[axis + 1 :])
+    along = fits_along(format, inner)
+    dense = tuple(math.prod(shape[k + 1 :]) for k in range(len(shape)))
+    copies = tuple(each is not None and not _usable(shape, each, dense, axis + (not along)) for each in (a, b))
+    a, b = (dense if each is None or copy else each for each, copy in zip((a, b), copies, strict=True))
+    (batch, a_batch, b_batch), *leading = _merge_axes(shape[:axis], a, b)
+    outer, typical = math.prod(shape[:axis]), length // (size or 1)
+
+    lanes = register_lanes(format)
+    transposed = size is None and inner == 1 and 0 < length <= 3 * lanes and batch >= lanes
+    along = along and not transposed
+    if along and not ordered:
+        while lanes < register_lanes(format) * MOST_REGISTERS and typical * inner >= 12 * lanes:
+            lanes *= 2
+    elif not along and not transposed:
+        lanes = lanes_across(format, inner)
+    staged = transposed or (size is None and not along)
+    vectors = vector_settings(format, lanes, inner if along else 0)
+    longest = SCRATCH_VECTORS if staged else RUN * RUN * vectors["ROWS"]
+    piece = SCRATCH_VECTORS if staged else 4 * RUN * vectors["ROWS"]
+
+    columns = ceil_div(inner, lanes) * lanes
+    if size is None or typical > longest:
+        columns = min(columns, lanes * ceil_div(TASK_WORK, lanes * min(max(length, 1), piece)))
+    batch_span = max(1, TASK_WORK // ((length + LINE_COST * (size or 0) + 1) * inner))
+    if transposed:
+        batch_span = ceil_div(batch_span, lanes) * lanes
+    batch_tasks, column_tasks = ceil_div(batch, batch_span), ceil_div(inner, columns)
+    strides = (a_batch, a[axis], b_batch, b[axis])
+    spans = (batch_span, batch_tasks, columns, column_tasks)
+    return Layout(
+        Geometry(batch, length, inner, 1 if size is None else size, *strides, len(leading), *spans),
+        np.array(leading, np.int64),
+        outer,
+        outer // batch * batch_tasks * column_tasks,
+        ceil_div(TASK_WORK, min(columns, inner)),
+        longest,
+        piece,
+        (copies[0], copies[1]),
+        (*vectors.items(), ("ORDERED", ordered), ("STAGED", staged), ("TRANSPOSED", transposed)),
+    )
+
+
+def _usable(shape: tuple[int, ...], strides: tuple[int, ...], dense: tuple[int, ...], first: int) -> bool:
+    """Whether the axes from `first` on are contiguous."""
+    return bool(strides) and all(shape[k] == 1 or strides[k] == dense[k] for k in range(first, len(shape)))
+
+
+def _merge_axes(shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...]) -> list[tuple[int, int, int]]:
+    """Returns the length and both strides of as few axes as describe the same elements, innermost first."""
+    axes: list[tuple[int, int, int]] = []
+    for length, a_stride, b_stride in reversed(list(zip(shape, a, b, strict=False))):
+        if axes and (a_stride, b_stride) == (axes[-1][0] * axes[-1][1], axes[-1][0] * axes[-1][2]):
+            axes[-1] = (axes[-1][0] * length, *axes[-1][1:])
+        elif length != 1:
+            axes.append((length, a_stride, b_stride))
+    return axes or [(1, 0, 0)]

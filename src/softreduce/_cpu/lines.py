@@ -1,0 +1,117 @@
+"""A line: the rows of one group, or of a whole axis, as a sequence of vectors.
+
+Operations are written once against these functions, and run in every direction that `sweep` may choose.
+"""
+
+from typing import Any, NamedTuple
+
+from .compiler import jitted, setting
+from .pointers import Pointer, load, prefetch, present, store
+from .rows import first_row, load_repeated, load_rows, load_stretched, store_rows
+from .settings import ALONG, KEY, LONG, REAL, ROW, ROWS, WIDTH
+from .vectors import Vector, cast, lane_numbers, select
+
+ORDERED = setting("ORDERED")  # The rows are found through `Line.order`.
+STAGED = setting("STAGED")  # The rows have been copied to whole vectors in scratch memory.
+
+RUN = 64  # Steps that one partial sum may take; two such levels keep float32 sums within the contract.
+ORDER_PADDING = 16  # How far ahead ordered rows are fetched.
+
+
+class Line(NamedTuple):
+    start: int  # The first row, along the axis.
+    length: int  # In rows.
+    steps: int  # In vectors.
+    columns: int  # How many lanes hold a result of their own.
+    home: int  # Where those results lie in a table with one row per group.
+    order: Pointer
+
+
+class Strip(NamedTuple):
+    """One operand of a line."""
+
+    data: Pointer  # Row 0 of the axis.
+    stride: int
+
+
+@jitted
+def read(strip: Strip, line: Line, step: int, fill: float) -> Vector:
+    """Returns one vector of the line, with `fill` in the lanes beyond its end."""
+    row = line.start + step * ROWS
+    if ALONG:
+        rows = line.length - step * ROWS
+        rows = rows if rows < ROWS else ROWS
+        if ORDERED:
+            value = load_rows(REAL, ROW, strip.data, WIDTH, line.order + row, rows)
+            return select((lane_numbers(KEY) < rows * WIDTH) & present(strip.data), value, fill)
+        return load(REAL, strip.data + row * WIDTH, rows * WIDTH, fill)
+    if STAGED:
+        return load(REAL, strip.data + step * WIDTH)
+    if ORDERED:
+        row = line.order[row]
+    return load(REAL, strip.data + row * strip.stride, line.columns, fill)
+
+
+@jitted
+def write(strip: Strip, line: Line, step: int, value: Vector) -> None:
+    row = line.start + step * ROWS
+    if ALONG:
+        rows = line.length - step * ROWS
+        rows = rows if rows < ROWS else ROWS
+        if ORDERED:
+            store_rows(value, ROW, strip.data, WIDTH, line.order + row, rows)
+        else:
+            store(strip.data + row * WIDTH, value, rows * WIDTH)
+    elif STAGED:
+        store(strip.data + step * WIDTH, value)
+    elif ORDERED:
+        store(strip.data + line.order[row] * strip.stride, value, line.columns)
+    else:
+        store(strip.data + row * strip.stride, value, line.columns)
+
+
+@jitted
+def look_ahead(strip: Strip, line: Line, step: int) -> None:
+    """Asks for rows that the hardware would not foresee. A line's first pass calls it."""
+    if ORDERED:
+        if ALONG:
+            for row in range(line.start + step * ROWS, line.start + (step + 1) * ROWS):
+                prefetch(ROW, strip.data + line.order[row + ORDER_PADDING] * WIDTH)
+        else:
+            prefetch(REAL, strip.data + line.order[line.start + step + ORDER_PADDING] * strip.stride)
+
+
+@jitted
+def offsets(step: int) -> Vector:
+    """Returns each lane's row, counted from the line's start."""
+    return lane_numbers(KEY) // WIDTH + step * ROWS
+
+
+@jitted
+def lane_is_inside(line: Line, step: int) -> Vector:
+    return lane_numbers(KEY) // WIDTH < line.length - step * ROWS
+
+
+@jitted
+def positions(line: Line, step: int) -> Vector:
+    """Returns each lane's position along the axis."""
+    if ORDERED:
+        return load_stretched(LONG, ROW, line.order + line.start + step * ROWS, ROWS, 0)
+    return cast(LONG, offsets(step)) + line.start
+
+
+@jitted
+def per_line(kind: Any, table: Pointer, line: Line, fill: float) -> Vector:
+    """Returns each lane's entry in a table with one row per group, or `fill` if there is no table."""
+    if ALONG:
+        return load_repeated(kind, ROW, table + line.home, fill)
+    return load(kind, table + line.home, line.columns, fill)
+
+
+@jitted
+def put(table: Pointer, line: Line, value: Vector) -> None:
+    """Writes the line's results to a table with one row per group."""
+    if ALONG:
+        store(table + line.home, first_row(value, ROW))
+    else:
+        store(table + line.home, value, line.columns)

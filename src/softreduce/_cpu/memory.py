@@ -1,0 +1,96 @@
+"""Addresses, strides and allocation, for arrays and CPU tensors alike.
+
+Tensors are never viewed as arrays, nor made from them: either would forbid resizing their storage.
+"""
+
+import ctypes
+import functools
+import mmap
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._types import Array
+
+_HUGE_PAGE = 2**21
+_DATA_FIELD = object.__basicsize__  # The first field of NumPy's array struct, fixed by its ABI.
+_read_pointer = ctypes.c_size_t.from_address
+
+
+class _Formats(dict[Any, str]):
+    def __missing__(self, dtype: Any) -> str:
+        return self.setdefault(dtype, str(dtype).removeprefix("torch."))
+
+
+FORMATS = _Formats()  # "float32" and the like, for a dtype of either library
+
+
+class Raw:
+    """A kernel argument that shows the elements of `x` as integers of the same size."""
+
+    def __init__(self, x: Array) -> None:
+        self.x, self.shape = x, x.shape
+        self.dtype = f"int{8 * x.itemsize}"
+
+    def data_ptr(self) -> int:
+        return address(self.x)
+
+
+def is_array(x: Array) -> bool:
+    return isinstance(x, np.ndarray)
+
+
+def address(x: Array) -> int:
+    # `x.ctypes.data` takes ten times as long.
+    return _read_pointer(id(x) + _DATA_FIELD).value if isinstance(x, np.ndarray) else x.data_ptr()
+
+
+def strides(x: Array) -> tuple[int, ...] | None:
+    """Returns the strides in elements: None for contiguous data, and () where they fall between elements."""
+    if not isinstance(x, np.ndarray):
+        return None if x.is_contiguous() else x.stride()
+    if x.flags.c_contiguous:
+        return None
+    return tuple(stride // x.itemsize for stride in x.strides) if x.flags.aligned else ()
+
+
+def contiguous(x: Array) -> Array:
+    if x is None or strides(x) is None:
+        return x
+    if isinstance(x, np.ndarray):
+        return np.ascontiguousarray(x)
+    return empty(x, x.shape).copy_(x.detach())
+
+
+def as_array(x: Array) -> np.ndarray:
+    """Returns integers as an array, for the rare paths that NumPy serves."""
+    return x if isinstance(x, np.ndarray) else x.clone().numpy()
+
+
+def empty(like: Array, shape: Any, format: str | None = None) -> Array:
+    """Returns contiguous memory of the kind of `like`, and of its dtype unless `format` names another."""
+    if isinstance(like, np.ndarray):
+        return np.empty(shape, format or like.dtype)
+    result = like.new_empty(shape, dtype=format and getattr(sys.modules["torch"], format))
+    if result.nbytes >= 2 * _HUGE_PAGE and sys.platform == "linux":
+        # Page faults would cost more than the kernel. NumPy gives the same advice, and torch does not.
+        start = result.data_ptr() + -result.data_ptr() % mmap.PAGESIZE
+        _madvise()(start, result.data_ptr() + result.nbytes - start, mmap.MADV_HUGEPAGE)
+    return result
+
+
+@functools.cache
+def _madvise() -> Any:
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
+        ("madvise", ctypes.CDLL(None))
+    )
+
+
+def overlaps(dense: Array, x: Array) -> bool:
+    """Whether the contiguous `dense` may share memory with `x`."""
+    low = high = address(x)
+    steps = x.strides if isinstance(x, np.ndarray) else [stride * x.itemsize for stride in x.stride()]
+    for length, step in zip(x.shape, steps, strict=True):
+        low, high = low + min(0, step * (length - 1)), high + max(0, step * (length - 1))
+    return low < address(dense) + dense.nbytes and address(dense) < high + x.itemsize

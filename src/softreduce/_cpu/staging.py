@@ -1,0 +1,49 @@
+"""Copies a short line between its operand and scratch memory, one whole vector for each step.
+
+Short rows are transposed, so that each lane serves a row of its own. Columns are copied because their strides are
+often powers of two, and would evict one another between the passes.
+"""
+
+from .compiler import jitted, setting
+from .lines import Line, Strip
+from .pointers import Pointer, load, prefetch, store
+from .rows import load_columns, store_columns
+from .settings import LANES, REAL
+
+TRANSPOSED = setting("TRANSPOSED")
+
+
+@jitted
+def stage(stage: Pointer, strip: Strip, line: Line) -> None:
+    if not TRANSPOSED:
+        for step in range(line.steps):
+            row = strip.data + (line.start + step) * strip.stride
+            prefetch(REAL, row + LANES)
+            store(stage + step * LANES, load(REAL, row, line.columns))
+    elif line.columns == LANES:
+        for step in range(0, line.steps, 4):
+            columns = load_columns(REAL, strip.data + step, strip.stride, line.steps - step)
+            for k in range(4):
+                store(stage + (step + k) * LANES, columns[k])
+    else:
+        for lane in range(LANES):
+            for step in range(line.steps):
+                stage[step * LANES + lane] = strip.data[lane * strip.stride + step] if lane < line.columns else 0
+
+
+@jitted
+def unstage(stage: Pointer, strip: Strip, line: Line) -> None:
+    if not TRANSPOSED:
+        for step in range(line.steps):
+            row = strip.data + (line.start + step) * strip.stride
+            prefetch(REAL, row + LANES)
+            store(row, load(REAL, stage + step * LANES), line.columns)
+    elif line.columns == LANES:
+        for step in range(0, line.steps, 4):
+            at = stage + step * LANES
+            columns = (load(REAL, at), load(REAL, at + LANES), load(REAL, at + 2 * LANES), load(REAL, at + 3 * LANES))
+            store_columns(strip.data + step, strip.stride, columns, line.steps - step)
+    else:
+        for lane in range(line.columns):
+            for step in range(line.steps):
+                strip.data[lane * strip.stride + step] = stage[step * LANES + lane]

@@ -1,0 +1,216 @@
+"""Runs an operation over every line of the data: whole axes, or groups through their pointer.
+
+A line that fits in cache is summarised and emitted at once. A longer one is cut into pieces, whose states are
+merged before anything is emitted.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._types import Array, Partition
+from . import memory
+from .compiler import jitted, setting
+from .kernel import Kernel, ceil_div
+from .layout import LINE_COST, Geometry, Layout, plan_layout
+from .lines import STAGED, Line, Strip
+from .merging import merge_pieces
+from .operation import EMIT, EMITS, FINISH, STATE, SUMMARISE, Operation
+from .partitions import plan_of
+from .pointers import Pointer, load_state, scratch, store_state
+from .rows import load_repeated_state
+from .settings import ALONG, LANES, REAL, ROW, ROWS
+from .staging import TRANSPOSED, stage, unstage
+
+SAVES = setting("SAVES")  # The state goes to the table, for merging.
+RESTORES = setting("RESTORES")  # The merged state comes from the table.
+
+
+class Pieces(NamedTuple):
+    """Piece `p` has the rows from `bounds[p]` to `bounds[p + gap]`."""
+
+    bounds: Pointer
+    gap: int
+    count: int  # type: ignore[assignment]
+    tasks: int
+    longest: int  # Longer ones are left out.
+
+
+@jitted
+def _first_piece(pieces: Pieces, part: int) -> int:
+    """Returns where a task's pieces start, so that all tasks have about the same work."""
+    low, high = 0, pieces.count
+    if part == 0 or part == pieces.tasks:
+        return high if part else low
+    wanted = (pieces.bounds[high - 1 + pieces.gap] + high * LINE_COST) // pieces.tasks * part
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if pieces.bounds[middle] + middle * LINE_COST < wanted else (low, middle)
+    return low
+
+
+@Kernel
+def _sweep(
+    task: int,
+    a: Pointer,
+    b: Pointer,
+    out: Pointer,
+    shape: Geometry,
+    leading: Pointer,
+    pieces: Pieces,
+    order: Pointer,
+    owners: Pointer,
+    table: Pointer,
+    plane: int,
+    extras: Any,
+) -> None:
+    left, task = task % shape.column_tasks * shape.column_span, task // shape.column_tasks
+    part, task = task % pieces.tasks, task // pieces.tasks
+    first_item, lead = task % shape.batch_tasks * shape.batch_span, task // shape.batch_tasks
+    right = left + shape.column_span if left + shape.column_span < shape.inner else shape.inner
+    last_item = first_item + shape.batch_span if first_item + shape.batch_span < shape.batch else shape.batch
+    first_piece, last_piece = _first_piece(pieces, part), _first_piece(pieces, part + 1)
+    first_outer = lead * shape.batch
+    for axis in range(0, 3 * shape.leading_axes, 3):
+        position, lead = lead % leading[axis], lead // leading[axis]
+        a, b = a + position * leading[axis + 1], b + position * leading[axis + 2]
+    if STAGED:
+        a_stage, b_stage, out_stage = scratch(REAL, a), scratch(REAL, b), scratch(REAL, out)
+
+    for item in range(first_item, last_item, LANES if TRANSPOSED else 1):
+        outer = first_outer + item
+        for piece in range(first_piece, last_piece):
+            start = pieces.bounds[piece]
+            length = pieces.bounds[piece + pieces.gap] - start
+            if length > pieces.longest:
+                continue
+            group = piece if pieces.gap == 1 and not (SAVES or RESTORES) else owners[piece]
+            for column in range(0, 1) if ALONG or TRANSPOSED else range(left, right, LANES):
+                columns = shape.inner if ALONG else last_item - item if TRANSPOSED else right - column
+                columns = columns if columns < LANES else LANES
+                home = (outer * shape.size + group) * shape.inner + column
+                line = Line(start, length, (length + ROWS - 1) // ROWS, columns, home, order)
+                slot = table + (outer * pieces.count + piece) * shape.inner + column
+                a_rows = Strip(
+                    a + item * shape.a_batch_stride + column, shape.a_batch_stride if TRANSPOSED else shape.a_stride
+                )
+                b_rows = Strip(
+                    b + item * shape.b_batch_stride + column, shape.b_batch_stride if TRANSPOSED else shape.b_stride
+                )
+                out_rows = Strip(
+                    out + outer * shape.length * shape.inner + column, length if TRANSPOSED else shape.inner
+                )
+                if STAGED:
+                    stage(a_stage, a_rows, line)
+                    stage(b_stage, b_rows, line)
+                    x, y, z = Strip(a_stage, LANES), Strip(b_stage, LANES), Strip(out_stage, LANES)
+                else:
+                    x, y, z = a_rows, b_rows, out_rows
+
+                if not RESTORES:
+                    state = SUMMARISE(line, x, y, z, extras)
+                elif ALONG:
+                    state = load_repeated_state(STATE, ROW, slot, plane)
+                else:
+                    state = load_state(STATE, slot, plane, columns)
+
+                if SAVES:
+                    store_state(slot, plane, state, columns)
+                elif EMITS:
+                    EMIT(state, line, x, y, z, extras)
+                    if STAGED:
+                        unstage(out_stage, out_rows, line)
+                else:
+                    FINISH(state, line, extras)
+
+
+class _Plan(NamedTuple):
+    layout: Layout
+    whole: Kernel
+    saving: Kernel
+    restoring: Kernel
+    pieces: Pieces  # Of a whole axis.
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(operation: Operation, format: str, *shapes: Any) -> _Plan:
+    layout = plan_layout(format, *shapes)
+    whole = Pieces(np.array([0, layout.geometry.length], np.int64), 1, 1, 1, layout.longest)
+    return _Plan(layout, *_kernels(operation, layout.settings), whole)
+
+
+@functools.cache
+def _kernels(operation: Operation, vectors: tuple[tuple[str, Any], ...]) -> tuple[Kernel, ...]:
+    settings = operation.specialised(dict(vectors))
+    stages = [(False, False), (True, False), (False, True)]
+    return tuple(
+        _sweep.bind(**settings | {"SAVES": saves, "RESTORES": restores, "FUSED": not (saves or restores)})
+        for saves, restores in stages
+    )
+
+
+def sweep(
+    operation: Operation, a: Array, b: Array, out: Array, groups: Partition | None, axis: int, extras: Any
+) -> None:
+    """Runs `operation` on `a` and the optional `b`, of one shape and any strides, and on the contiguous `out`."""
+    segments = None if groups is None else plan_of(groups).segments()
+    shape = a.shape
+    if 0 in shape and (0 in shape[:axis] or 0 in shape[axis + 1 :]):
+        return
+    format, order = memory.FORMATS[a.dtype], segments and segments.order
+    b_strides = None if b is None else memory.strides(b)
+    plan = _plan(
+        operation, format, shape, axis, memory.strides(a), b_strides, groups and groups.size, order is not None
+    )
+    layout = plan.layout
+    geometry, longest = layout.geometry, layout.longest
+    if layout.copies[0]:
+        a = memory.contiguous(a)
+    if layout.copies[1]:
+        b = memory.contiguous(b)
+    work = layout.outer * (geometry.length + geometry.size) * geometry.inner
+
+    def launch(kernel: Kernel, target: Array, pieces: Pieces, owners: Array = None, table: Array = None) -> None:
+        plane = 0 if table is None else table[0].size
+        arguments = (a, b, target, geometry, layout.leading, pieces, order, owners, table, plane, extras)
+        kernel(layout.tasks * pieces.tasks, work, a, *arguments)
+
+    if segments is None:
+        if geometry.length <= longest:
+            launch(plan.whole, out, plan.pieces)
+            return
+        cuts = _cut_axis(geometry.length, layout.piece)
+    else:
+        tasks = min(geometry.size, ceil_div(geometry.length + LINE_COST * geometry.size, layout.task_rows))
+        launch(plan.whole, out, Pieces(segments.ptr, 1, geometry.size, tasks, longest))
+        if geometry.length <= longest or not len(hubs := segments.longer_than(longest)[0]):
+            return
+        cuts = _cut(hubs, *segments.longer_than(longest)[1:], layout.piece)
+
+    bounds, owners, firsts = cuts
+    count = len(owners)
+    pieces = Pieces(bounds, count, count, ceil_div(count, ceil_div(layout.task_rows, layout.piece)), longest)
+    if operation.merge is None:
+        launch(plan.whole, out, pieces, owners)
+        return
+    table_format = operation.table_format(dict(layout.settings))
+    table = np.empty((len(operation.state), layout.outer, count, geometry.inner), table_format)
+    launch(plan.saving, None, pieces, owners, table)
+    merge_pieces(operation, format, table, firsts, owners, geometry.size, a, extras)
+    if operation.emit:
+        launch(plan.restoring, out, pieces, owners, table)
+
+
+def _cut(groups: np.ndarray, starts: np.ndarray, stops: np.ndarray, piece: int) -> tuple[np.ndarray, ...]:
+    """Returns the starts followed by the stops of the groups' pieces, each piece's group, and each group's first."""
+    counts = (stops - starts + piece - 1) // piece
+    firsts = np.concatenate([[0], counts.cumsum()])
+    piece_starts = (starts - firsts[:-1] * piece).repeat(counts) + np.arange(firsts[-1]) * piece
+    piece_stops = np.minimum(piece_starts + piece, stops.repeat(counts))
+    return np.concatenate([piece_starts, piece_stops]), groups.repeat(counts), firsts
+
+
+@functools.lru_cache(maxsize=16)
+def _cut_axis(length: int, piece: int) -> tuple[np.ndarray, ...]:
+    return _cut(np.array([0]), np.array([0]), np.array([length]), piece)

@@ -1,0 +1,50 @@
+"""Errors about the values in an index, worded once for every engine."""
+
+import numpy as np
+
+_MOST_INFERRED_GROUPS = 2**24
+_MOST_INFERRED_GROUPS_PER_ROW = 64
+
+
+def check_range(ids: np.ndarray, size: int | None, name: str, ignore: int | None = None) -> None:
+    """Raises for the first id outside `[0, size)`. Class ids come with the `ignore` value that they may also take."""
+    bad = ids < 0 if size is None else (ids < 0) | (ids >= size)
+    if ignore is not None:
+        bad &= ids != ignore
+    if not bad.any():
+        return
+    position = np.unravel_index(bad.argmax(), bad.shape)
+    value = ids[position]
+    found = f"{name}[{', '.join(map(str, position))}] is {value}" if position else f"{name} is {value}"
+    if ignore is not None:
+        raise IndexError(
+            f"{found}, but there are {size} classes. Use ids from 0 to {(size or 0) - 1}, "
+            f"or pass ignore_index={value} to skip such rows (it is {ignore})."
+        )
+    if value < 0:
+        raise IndexError(f"{found}, but an index cannot be negative. Drop such rows, or number them from 0.")
+    raise IndexError(f"{found}, but the size is {size}. Every index must be below it: fix the index or raise the size.")
+
+
+def check_inferred_size(size: int, length: int, name: str) -> None:
+    if size > _MOST_INFERRED_GROUPS and size > _MOST_INFERRED_GROUPS_PER_ROW * length:
+        raise ValueError(
+            f"{name} has {length} entries but holds {size - 1}, which implies {size} groups. If these are ids, "
+            f"use Groups.from_keys; if you want that many groups, pass size={size}."
+        )
+
+
+def check_ptr(ptr: np.ndarray, length: int) -> None:
+    if ptr[0] != 0:
+        raise ValueError(f"ptr[0] is {ptr[0]}, but a pointer must start at 0 to cover the axis. Prepend a 0.")
+    falls = ptr[1:] < ptr[:-1]
+    if falls.any():
+        at = falls.argmax() + 1
+        raise ValueError(
+            f"ptr[{at}] is {ptr[at]}, below ptr[{at - 1}] = {ptr[at - 1]}, but a pointer must not decrease. "
+            "For group sizes use Groups.from_sizes, and for one group number per row use Groups(index)."
+        )
+    if ptr[-1] != length:
+        raise ValueError(
+            f"ptr[{len(ptr) - 1}] is {ptr[-1]}, but the axis has length {length}. A pointer must end at that length."
+        )

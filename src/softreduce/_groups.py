@@ -1,0 +1,167 @@
+"""`Groups`: an index, a pointer, sizes or keys, checked once and reusable."""
+
+from typing import Any
+
+from . import _numpy
+from ._arguments import as_vector, backend_of, count
+from ._keys import factorize
+from ._types import Array, Backend, Partition
+
+
+class Groups:
+    """The group of each row along an axis.
+
+    Every grouped function also takes a plain index. A `Groups` pays off when it serves several calls, because the
+    check and the sort are done once. It holds its own copy of the index, and serves arrays and tensors alike.
+
+    Args:
+        index: `(rows,)` integers from 0 to `size - 1`, in any order.
+        size: The number of groups. By default, the largest index plus one.
+
+    Example:
+        >>> groups = Groups([2, 0, 2])
+        >>> groups.size, groups.counts
+        (3, array([1, 0, 2]))
+    """
+
+    def __init__(self, index: Any, size: int | None = None) -> None:
+        backend = backend_of(index)
+        index = as_vector(backend, backend.as_data(index, "index"), "index")
+        self._hold(backend.partition(backend.copy(index), None if size is None else count(size, "size"), "index"))
+
+    def _hold(self, partition: Partition) -> "Groups":
+        self._partition = partition
+        self._keys: Any = None
+        self._moved: dict[Any, Partition] = {}
+        self._backend().check(partition)
+        return self
+
+    def _source(self) -> Array:
+        return self._partition.ptr if self._partition.index is None else self._partition.index
+
+    def _backend(self) -> Backend:
+        return backend_of(self._source())
+
+    @classmethod
+    def from_ptr(cls, ptr: Any) -> "Groups":
+        """Makes group `g` of the rows `ptr[g]:ptr[g + 1]`. The pointer starts at 0 and ends at the number of rows.
+
+        >>> Groups.from_ptr([0, 2, 2, 3]).index
+        array([0, 0, 2])
+        """
+        backend = backend_of(ptr)
+        ptr = as_vector(backend, backend.as_data(ptr, "ptr"), "ptr")
+        if ptr.shape[0] == 0:
+            raise ValueError("ptr is empty, but it needs one entry more than there are groups. For none, pass [0].")
+        # Reading the last entry would stall a GPU or end a trace, so there the data's length is checked against it.
+        length = -1 if backend.is_traced(ptr) else int(ptr[-1])
+        return cls.__new__(cls)._hold(Partition(None, backend.copy(ptr), ptr.shape[0] - 1, length, "ptr"))
+
+    @classmethod
+    def from_sizes(cls, sizes: Any) -> "Groups":
+        """Makes consecutive groups with the given numbers of rows.
+
+        >>> Groups.from_sizes([2, 0, 1]).index
+        array([0, 0, 2])
+        """
+        backend = backend_of(sizes)
+        sizes = as_vector(backend, backend.as_data(sizes, "sizes"), "sizes")
+        if not backend.is_traced(sizes) and (sizes < 0).any():
+            at = int(sizes.argmin())
+            raise ValueError(f"sizes[{at}] is {int(sizes[at])}, but a group's size must be 0 or more.")
+        return cls.from_ptr(backend.ptr_of_sizes(sizes))
+
+    @classmethod
+    def from_keys(cls, keys: Any) -> "Groups":
+        """Makes one group for each distinct key: strings, sparse integers, dates, or a pandas column.
+
+        Groups are numbered in the order of their sorted keys, and rows keep their order.
+
+        >>> groups = Groups.from_keys(["bus", "air", "bus"])
+        >>> groups.keys.tolist(), groups.index
+        (['air', 'bus'], array([1, 0, 1]))
+        """
+        if backend_of(keys) is _numpy:
+            distinct, index = factorize(keys)
+        else:
+            distinct, index = (keys.new_tensor(part, dtype=dtype) for part, dtype in _factorize_tensor(keys))
+        groups = cls.__new__(cls)._hold(Partition(index, None, len(distinct), len(index), "keys"))
+        groups._keys = distinct
+        return groups
+
+    @property
+    def size(self) -> int:
+        """The number of groups, empty ones included."""
+        return self._partition.size
+
+    @property
+    def index(self) -> Array:
+        """`(rows,)`: the group of each row."""
+        return self._backend().read_only(self._backend().index_of(self._partition))
+
+    @property
+    def counts(self) -> Array:
+        """`(size,)`: the number of rows in each group."""
+        return self._backend().counts_of(self._partition)
+
+    @property
+    def keys(self) -> Array | None:
+        """`(size,)`: the key of each group after `from_keys`, and None otherwise."""
+        return self._keys
+
+    def __repr__(self) -> str:
+        return f"Groups(size={self.size})"
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        held = self._partition
+        return held.index, held.ptr, held.size, held.length, held.name, self._keys
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._hold(Partition(*state[:-1]))
+        self._keys = state[-1]
+
+    def _beside(self, backend: Backend, x: Array, length: int | None) -> Partition:
+        """Returns the partition in the kind of `x` and on its device."""
+        held, source, device = self._partition, self._source(), backend.device(x)
+        known = held.length >= 0
+        if known and self._backend().device(source) == device:
+            return held
+        if not known:
+            length = int(source[-1]) if length is None else length
+        if (device, length) in self._moved:
+            return self._moved[device, length]
+        if backend is not _numpy and self._backend() is not _numpy and source.is_cpu:
+            source = source.to(device)
+        source = backend.as_companion(source, x, "groups")
+        index, ptr = (None, source) if held.index is None else (source, None)
+        moved = Partition(index, ptr, held.size, held.length if known or length is None else length, held.name)
+        if backend.is_plain(source):
+            self._moved[device, length] = moved
+        return moved
+
+
+def _factorize_tensor(keys: Array) -> list[tuple[Array, Any]]:
+    distinct, index = factorize(_numpy.as_data(keys.cpu(), "keys"))
+    return [(distinct, keys.dtype), (index, backend_of(keys).int64)]
+
+
+def as_partition(
+    backend: Backend, groups: Any, size: Any, x: Array, length: int | None, name: str = "groups"
+) -> Partition:
+    """Returns the `groups` argument of a public function, for data `x` with `length` rows if that is known."""
+    if size is not None:
+        size = count(size, "size")
+    if isinstance(groups, Groups):
+        if size is not None and size != groups.size:
+            raise ValueError(f"size is {size}, but {name} has {groups.size} groups. Give the size to Groups instead.")
+        partition = groups._beside(backend, x, length)
+    else:
+        index = as_vector(backend, backend.as_companion(groups, x, name), name)
+        # The backward pass reads the index again, and the caller may have changed it by then.
+        partition = backend.partition(backend.copy(index) if backend.needs_grad(x) else index, size, name)
+    if length is not None and partition.length != length:
+        raise ValueError(
+            f"{name} covers {partition.length} rows, but the data of shape {tuple(x.shape)} has {length} along its "
+            "axis. Give one group for each row, or choose another axis."
+        )
+    return partition

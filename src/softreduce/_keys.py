@@ -1,0 +1,54 @@
+"""Numbers arbitrary keys from 0, in sorted order."""
+
+from typing import Any
+
+import numpy as np
+
+
+def factorize(keys: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the sorted distinct keys, and the position of each key among them."""
+    keys = _as_keys(keys)
+    if keys.dtype == object:
+        return _factorize_objects(keys)
+    if keys.dtype.kind in "fmM":
+        _refuse_missing(keys, np.isnan(keys))
+    return np.unique(keys, return_inverse=True)
+
+
+def _as_keys(keys: Any) -> np.ndarray:
+    if isinstance(keys, np.ma.MaskedArray):
+        _refuse_missing(keys, np.ma.getmaskarray(keys))
+    array = np.asarray(keys)
+    if isinstance(keys, list | tuple) and array.dtype.kind in "USf" and len(set(map(type, keys))) > 1:
+        array = np.array(keys, dtype=object)  # NumPy would turn NaN into "nan", and round large integers.
+    elif isinstance(keys, list | tuple) and array.dtype.kind == "f" and array.size and isinstance(keys[0], int):
+        array = np.array(keys, dtype=object)
+    if array.ndim != 1:
+        raise ValueError(f"keys has shape {array.shape}, but it must be 1-D, with one key per row.")
+    if array.dtype.kind == "c":
+        raise TypeError(f"keys has dtype {array.dtype}, but keys must have an order. Use real numbers or strings.")
+    return array.astype(object) if array.dtype.kind == "T" else array
+
+
+def _factorize_objects(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rows = keys.tolist()
+    try:
+        distinct = set(rows)
+        if any(map(_is_missing, distinct)):
+            _refuse_missing(keys, np.array([_is_missing(key) for key in rows]))
+        numbers = {key: number for number, key in enumerate(sorted(distinct))}
+    except TypeError as error:
+        raise TypeError(f"keys must be hashable and have an order, but {error}. Convert them to one type.") from None
+    index = np.fromiter(map(numbers.__getitem__, rows), np.int64, len(rows))
+    return np.fromiter(numbers, object, len(numbers)), index
+
+
+def _is_missing(key: Any) -> bool:
+    same = key == key  # pandas.NA answers with itself.
+    return key is None or (same is not True and same is not np.True_)
+
+
+def _refuse_missing(keys: np.ndarray, missing: np.ndarray) -> None:
+    if missing.any():
+        at = missing.argmax()
+        raise ValueError(f"keys[{at}] is {keys[at]}, a missing key. Drop such rows, or give them a key of their own.")

@@ -1,0 +1,165 @@
+"""The backend for arrays: conversions, and the CPU engine's primitives as they are."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from . import _cpu, _errors
+from ._cpu import cross_entropy_with_grad, extreme, gather, logsumexp, reduce, softmax, softmax_into
+from ._types import Array, Partition
+
+__all__ = ["cross_entropy_with_grad", "extreme", "gather", "logsumexp", "reduce", "softmax", "softmax_into"]
+
+broadcast_to = np.broadcast_to
+int64 = np.dtype(np.int64)
+float32 = np.dtype(np.float32)
+float64 = np.dtype(np.float64)
+
+_KINDS = {np.dtype(code): np.dtype(code).kind for code in "?bBhHiIlLqQefd"}
+_IDS = (int64, np.dtype(np.int32))
+
+
+def as_data(x: Any, name: str) -> np.ndarray:
+    """Returns `x` as an array of real numbers in native byte order."""
+    if type(x) is not np.ndarray:
+        x = _read(x, name)
+    if x.dtype in _KINDS or x.dtype.name == "bfloat16":
+        return x
+    native = x.dtype.newbyteorder("=") if x.dtype.kind in "iuf" else x.dtype
+    if native not in _KINDS:
+        hint = " For groups named by such keys, use Groups.from_keys." if name in ("groups", "index") else ""
+        raise TypeError(f"{name} has dtype {x.dtype}, but it must hold real numbers of up to 64 bits. Cast it.{hint}")
+    return x.astype(native)
+
+
+def _read(x: Any, name: str) -> np.ndarray:
+    masked = sys.modules.get("numpy.ma")
+    if masked and isinstance(x, masked.MaskedArray):
+        raise TypeError(
+            f"{name} is a masked array, whose mask would be lost. Pass its .data, with where=~mask "
+            "where the function takes where=, or drop the masked rows."
+        )
+    torch = sys.modules.get("torch")
+    if torch and isinstance(x, torch.Tensor):
+        if not x.is_cpu:
+            raise ValueError(f"{name} is on {x.device}, but the data is an array on the CPU. Use one device.")
+        # A copy, since sharing memory with NumPy would forbid resizing the user's tensor.
+        return (x.detach().float() if x.dtype == torch.bfloat16 else x.detach().clone()).numpy()
+    try:
+        array = np.asarray(x)
+    except ValueError as error:
+        raise ValueError(f"{name} is not rectangular: {error} For ragged data use the group_ functions.") from None
+    if array.dtype == object and hasattr(x, "dtypes"):
+        return np.asarray(array.tolist())  # pandas boxes nullable and mixed numeric columns.
+    return array
+
+
+def as_companion(value: Any, x: Array, name: str) -> np.ndarray:
+    """Returns another argument as an array that can go with `x`."""
+    return as_data(value, name)
+
+
+def as_ids(ids: np.ndarray, name: str) -> np.ndarray:
+    if ids.dtype in _IDS:
+        return ids
+    if ids.dtype == np.uint64:
+        _errors.check_range(ids, 2**63, name)
+    return ids.astype(int64)
+
+
+def as_float(x: np.ndarray) -> np.ndarray:
+    return x if kind(x) == "f" else x.astype(float64)
+
+
+def widest_float(x: Array) -> np.dtype:
+    return float64
+
+
+def default_float() -> np.dtype:
+    return float64
+
+
+def kind(x: np.ndarray) -> str:
+    """Returns "f", "i", "u" or "b", as NumPy names floats, signed and unsigned integers and booleans."""
+    return _KINDS.get(x.dtype, "f")
+
+
+def astype(x: np.ndarray, dtype: Any) -> np.ndarray:
+    return x.astype(dtype, copy=False)
+
+
+def copy(x: np.ndarray) -> np.ndarray:
+    return x.copy()
+
+
+def read_only(x: np.ndarray) -> np.ndarray:
+    return np.lib.stride_tricks.as_strided(x, writeable=False)
+
+
+def moveaxis(x: np.ndarray, source: Any, destination: Any) -> np.ndarray:
+    return x if source == destination else np.moveaxis(x, source, destination)
+
+
+def is_contiguous(x: np.ndarray) -> bool:
+    return x.flags.c_contiguous
+
+
+def strides(x: np.ndarray) -> tuple[int, ...]:
+    return x.strides
+
+
+def device(x: Array) -> None:
+    return None
+
+
+def needs_grad(x: Array) -> bool:
+    return False
+
+
+def is_plain(x: Array) -> bool:
+    return True
+
+
+def is_traced(x: Array) -> bool:
+    return False
+
+
+def unbox(x: np.ndarray) -> Any:
+    """Turns a 0-D result into a scalar, as NumPy's reductions do."""
+    return x if x.ndim else x[()]
+
+
+def check_out(out: Any, x: np.ndarray) -> None:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out is a {type(out).__name__}, but it must be an array, like the result.")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only. Pass a writable array.")
+
+
+def assign(out: np.ndarray, value: np.ndarray) -> None:
+    out[...] = value
+
+
+def partition(index: np.ndarray, size: int | None, name: str) -> Partition:
+    return _cpu.partition(index, size, name)
+
+
+def check(groups: Partition) -> None:
+    _cpu.plan_of(groups)
+
+
+def index_of(groups: Partition) -> np.ndarray:
+    return _cpu.plan_of(groups).index().astype(int64, copy=False)
+
+
+def counts_of(groups: Partition) -> np.ndarray:
+    return _cpu.plan_of(groups).counts().copy()
+
+
+def ptr_of_sizes(sizes: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], sizes.cumsum(dtype=int64)])
+
+
+def cross_entropy(*arguments: Any) -> Any:
+    return _cpu.cross_entropy(*arguments)[0]

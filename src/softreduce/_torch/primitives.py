@@ -1,0 +1,197 @@
+"""The primitives on tensors, with their result shapes and gradient rules."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _cpu
+from .._types import Partition
+from . import formulas
+from .operator import Primitive
+from .routing import engine_of, has_engine, is_traced
+from .tensors import accumulator
+
+
+def _like(x: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+def _resized(x: Tensor, axis: int, length: int, dtype: torch.dtype | None = None) -> Tensor:
+    return x.new_empty((*x.shape[:axis], length, *x.shape[axis + 1 :]), dtype=dtype)
+
+
+def _per_group(x: Tensor, groups: Partition | None, axis: int, *_: Any) -> Tensor:
+    return _resized(x, axis, 1 if groups is None else groups.size)
+
+
+def _per_row(table: Tensor, groups: Partition, axis: int) -> Tensor:
+    return _resized(table, axis, groups.length)
+
+
+def _save_softmax(ctx: Any, arguments: Any, y: Tensor) -> None:
+    ctx.save_for_backward(y)
+    ctx.options = arguments[2:]
+
+
+softmax_backward = Primitive(
+    "softmax_backward",
+    "Tensor grad, Tensor y, Groups groups, int axis, float scale, bool log",
+    formula=formulas.softmax_backward,
+    fake=_like,
+)
+softmax = Primitive(
+    "softmax",
+    "Tensor x, Tensor? mask, Groups groups, int axis, float scale, bool log",
+    formula=formulas.softmax,
+    fake=_like,
+    save=_save_softmax,
+    backward=lambda ctx, grad: (softmax_backward(grad, *ctx.saved_tensors, *ctx.options),),
+)
+
+
+def softmax_into(out: Tensor, x: Tensor, mask: Tensor | None, axis: int, scale: float, log: bool) -> None:
+    tensors = (out, x) if mask is None else (out, x, mask)
+    if any(is_traced(each) or each.is_neg() for each in tensors) or not has_engine(x) or engine_of(x) is not _cpu:
+        out.copy_(softmax(x, mask, None, axis, scale, log))
+    else:
+        torch.autograd.graph.increment_version(out)
+        _cpu.softmax_into(out, x, mask, axis, scale, log)
+
+
+def _save_logsumexp(ctx: Any, arguments: Any, _: Tensor) -> None:
+    ctx.save_for_backward(*arguments[:2])
+    ctx.options = arguments[2:]
+
+
+logsumexp_backward = Primitive(
+    "logsumexp_backward",
+    "Tensor grad, Tensor x, Tensor? mask, Groups groups, int axis",
+    formula=formulas.logsumexp_backward,
+    fake=lambda grad, x, *_: _like(x),
+)
+logsumexp = Primitive(
+    "logsumexp",
+    "Tensor x, Tensor? mask, Groups groups, int axis",
+    formula=formulas.logsumexp,
+    fake=lambda x, mask, groups, axis: _per_group(x, groups, axis),
+    save=_save_logsumexp,
+    backward=lambda ctx, grad: (logsumexp_backward(grad, *ctx.saved_tensors, *ctx.options),),
+)
+
+
+def _save_gather(ctx: Any, arguments: Any, _: Tensor) -> None:
+    ctx.options = arguments[1:]
+
+
+gather = Primitive(
+    "gather",
+    "Tensor values, Groups groups, int axis",
+    formula=formulas.gather,
+    fake=_per_row,
+    save=_save_gather,
+    backward=lambda ctx, grad: (reduce(grad, *ctx.options, "sum", 0.0, 0.0),),
+)
+
+
+def _save_extreme(ctx: Any, arguments: Any, results: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(results[1])
+    ctx.options = arguments[1:3]
+
+
+extreme_backward = Primitive(
+    "extreme_backward",
+    "Tensor grad, Tensor positions, Groups groups, int axis",
+    formula=formulas.extreme_backward,
+    fake=lambda grad, positions, groups, axis: _per_row(grad, groups, axis),
+)
+extreme = Primitive(
+    "extreme",
+    "Tensor x, Groups groups, int axis, bool largest, Scalar fill",
+    outputs=2,
+    formula=formulas.extreme,
+    fake=lambda x, groups, axis, *_: (_per_group(x, groups, axis), _resized(x, axis, groups.size, torch.int64)),
+    save=_save_extreme,
+    backward=lambda ctx, grad: (extreme_backward(grad, *ctx.saved_tensors, *ctx.options),),
+)
+
+
+def _save_reduce(ctx: Any, arguments: Any, _: Tensor) -> None:
+    x, ctx.groups, ctx.axis, ctx.how, _, ctx.ddof = arguments
+    if ctx.how not in ("sum", "mean"):
+        ctx.save_for_backward(x)
+
+
+def _reduce_gradient(ctx: Any, grad: Tensor) -> tuple[Tensor]:
+    if ctx.how in ("sum", "mean"):
+        return ((gather if ctx.how == "sum" else mean_backward)(grad, ctx.groups, ctx.axis),)
+    (x,) = ctx.saved_tensors
+    if ctx.how in ("min", "max"):
+        positions = extreme(x.detach(), ctx.groups, ctx.axis, ctx.how == "max", 0.0)[1]
+        return (extreme_backward(grad, positions, ctx.groups, ctx.axis),)
+    return (reduce_backward(grad, x, ctx.groups, ctx.axis, ctx.how, ctx.ddof),)
+
+
+mean_backward = Primitive(
+    "mean_backward", "Tensor grad, Groups groups, int axis", formula=formulas.mean_backward, fake=_per_row
+)
+reduce_backward = Primitive(
+    "reduce_backward",
+    "Tensor grad, Tensor x, Groups groups, int axis, str how, float ddof",
+    formula=formulas.reduce_backward,
+    fake=lambda grad, x, *_: _like(x),
+)
+reduce = Primitive(
+    "reduce",
+    "Tensor x, Groups groups, int axis, str how, Scalar fill, float ddof",
+    formula=formulas.reduce,
+    fake=_per_group,
+    save=_save_reduce,
+    backward=_reduce_gradient,
+)
+
+_LOSS_PARAMETERS = (
+    "Tensor logits, Tensor target, Tensor? weight, Tensor? sample_weight, "
+    "Groups groups, int axis, str reduction, LossOptions options"
+)
+
+
+def _fake_loss(logits: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+    groups, axis, reduction = arguments[3:6]
+    rows = (*logits.shape[:axis], *logits.shape[axis + 1 :]) if groups is None else (groups.size,)
+    dtype = accumulator(logits.dtype)
+    loss = logits.new_empty(rows if reduction == "none" else (), dtype=dtype)
+    return loss, logits.new_empty(_cpu.LOSS_STATE_FIELDS * math.prod(rows) + 1, dtype=dtype)
+
+
+def _save_loss(ctx: Any, arguments: Any, results: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(results[1], *arguments[:4])
+    ctx.options = arguments[4:]
+
+
+cross_entropy_backward = Primitive(
+    "cross_entropy_backward",
+    "Tensor grad, Tensor state, " + _LOSS_PARAMETERS,
+    formula=formulas.cross_entropy_backward,
+    fake=lambda grad, state, logits, *_: _like(logits),
+)
+cross_entropy = Primitive(
+    "cross_entropy",
+    _LOSS_PARAMETERS,
+    outputs=2,
+    formula=formulas.cross_entropy,
+    fake=_fake_loss,
+    save=_save_loss,
+    backward=lambda ctx, grad: (cross_entropy_backward(grad, *ctx.saved_tensors, *ctx.options),),
+)
+
+
+def cross_entropy_loss(*arguments: Any) -> Tensor:
+    return cross_entropy(*arguments)[0]
+
+
+def cross_entropy_with_grad(*arguments: Any) -> tuple[Tensor, Tensor]:
+    arguments = tuple(each.detach() if isinstance(each, Tensor) else each for each in arguments)
+    loss, state = cross_entropy(*arguments)
+    return loss, cross_entropy_backward(torch.ones_like(loss), state, *arguments)

@@ -1,0 +1,110 @@
+"""Conversions of tensors; each function has a namesake for arrays in `_numpy`."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import _numpy
+
+_KINDS = {
+    **dict.fromkeys([torch.float16, torch.bfloat16, torch.float32, torch.float64], "f"),
+    **dict.fromkeys([torch.int8, torch.int16, torch.int32, torch.int64], "i"),
+    **dict.fromkeys([torch.uint8, torch.uint16, torch.uint32, torch.uint64], "u"),
+    torch.bool: "b",
+}
+
+
+def as_data(x: Tensor, name: str) -> Tensor:
+    if x.dtype not in _KINDS:
+        raise TypeError(f"{name} has dtype {x.dtype}, but it must hold integers or floats of 16 to 64 bits. Cast it.")
+    if x.layout is not torch.strided or x.is_nested:
+        raise TypeError(f"{name} is sparse or nested, but it must be dense. Pass its values to a group_ function.")
+    return x
+
+
+def as_companion(value: Any, x: Tensor, name: str) -> Tensor:
+    if isinstance(value, Tensor):
+        if not (value.is_cpu and x.is_cpu) and value.device != x.device:
+            raise ValueError(f"{name} is on {value.device}, but the data is on {x.device}. Move both to one device.")
+        return as_data(value, name)
+    if torch.compiler.is_dynamo_compiling():
+        return torch.as_tensor(np.asarray(value), device=x.device)
+    array = _numpy.as_data(value, name)
+    if array.dtype.name == "bfloat16" or (array.dtype == np.float64 and widest_float(x) is torch.float32):
+        array = array.astype(np.float32)
+    # A copy: PyTorch cannot share read-only or reversed memory, nor notice a write to it before the backward pass.
+    return torch.from_numpy(np.array(array, array.dtype.str, order="C")).to(x.device)
+
+
+def as_ids(ids: Tensor, name: str) -> Tensor:
+    return ids if ids.dtype is torch.int64 or ids.dtype is torch.int32 else ids.to(torch.int64)
+
+
+def as_float(x: Tensor) -> Tensor:
+    return x if x.is_floating_point() else x.to(torch.get_default_dtype())
+
+
+def widest_float(x: Tensor) -> torch.dtype:
+    return torch.float32 if x.is_mps else torch.float64
+
+
+def default_float() -> torch.dtype:
+    return torch.get_default_dtype()
+
+
+def accumulator(dtype: torch.dtype) -> torch.dtype:
+    """Returns the dtype in which floats of `dtype` are computed."""
+    return torch.float64 if dtype is torch.float64 else torch.float32
+
+
+def kind(x: Tensor) -> str:
+    return _KINDS[x.dtype]
+
+
+def astype(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x if x.dtype is dtype else x.to(dtype)
+
+
+def copy(x: Tensor) -> Tensor:
+    return x.clone()
+
+
+read_only = copy
+
+
+def moveaxis(x: Tensor, source: Any, destination: Any) -> Tensor:
+    return x if source == destination else x.movedim(source, destination)
+
+
+def is_contiguous(x: Tensor) -> bool:
+    return x.is_contiguous()
+
+
+def strides(x: Tensor) -> tuple[int, ...]:
+    return x.stride()
+
+
+def device(x: Tensor) -> torch.device:
+    return x.device
+
+
+def needs_grad(x: Tensor) -> bool:
+    return x.requires_grad and torch.is_grad_enabled()
+
+
+def unbox(x: Tensor) -> Tensor:
+    return x
+
+
+def check_out(out: Any, x: Tensor) -> None:
+    if not isinstance(out, Tensor):
+        raise TypeError(f"out is a {type(out).__name__}, but it must be a tensor, like the result.")
+    as_companion(out, x, "out")
+    if needs_grad(x) or needs_grad(out):
+        raise ValueError("out= does not support autograd, but x or out requires a gradient. Leave out= away.")
+
+
+def assign(out: Tensor, value: Tensor) -> None:
+    out.copy_(value)

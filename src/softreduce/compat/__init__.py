@@ -1,0 +1,1 @@
+"""Stand-ins for the functions and layers of other libraries."""
