@@ -16,6 +16,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Times softreduce beside its peers.")
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}; by default all")
     parser.add_argument("--only", default="", metavar="REGEX", help="run the rows whose section or name matches")
+    parser.add_argument("--without", nargs="+", default=(), metavar="PEER", help="leave these peers out")
     parser.add_argument("--seed", type=int, default=0, help="draws the data, and the shapes that are random")
     parser.add_argument("--seconds", type=float, default=0.5, help="least time spent timing each row")
     parser.add_argument("--write", action="store_true", help="rewrite the pages in docs/benchmarks")
@@ -25,7 +26,7 @@ def main() -> None:
         rows = []
         for case in suite.cases(options.seed):
             if re.search(options.only, f"{case.section} {case.name}"):
-                rows.append(measure(case, options.seconds))
+                rows.append(measure(case, options.seconds, options.without))
                 print(report.line(rows[-1]), flush=True)
         for section, members in report.sections(rows).items():
             print(f"{section}. {report.summary(members)}")

@@ -4,7 +4,7 @@ import gc
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,17 +60,18 @@ class Row:
         return min(self.peers.values(), default=math.nan) / self.ours
 
 
-def measure(case: Case, seconds: float) -> Row:
+def measure(case: Case, seconds: float, without: Container[str] = ()) -> Row:
     """Returns each contender's median seconds, from at least three turns and about `seconds` in all."""
     contest = case.build()
     expected = _arrays(contest.ours())
     peers, notes = {}, dict(contest.notes)
-    for name, call in contest.peers.items():
+    wanted = {name: call for name, call in contest.peers.items() if name not in without}
+    for name, call in wanted.items():
         if _agree(expected, _arrays(call()), contest.tolerance):
             peers[name] = call
         else:
             notes["left out"] = f"{notes.get('left out', '')} {name} disagrees.".strip()
-    if contest.peers and not peers:
+    if wanted and not peers:
         raise AssertionError(f"{case.name}: no peer agrees with softreduce")
     del expected
     times = _take_turns({OURS: contest.ours} | peers | contest.yardsticks, seconds)
