@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+
+from softreduce._torch import routing
+
+from .kinds import Kind
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["array", "tensor", "formula"])
+def kind(request, monkeypatch):
+    """Arrays, tensors, and tensors as a device with no kernels would run them."""
+    if request.param == "formula":
+        monkeypatch.delitem(routing.ENGINES, "cpu")
+    return Kind(None if request.param == "array" else "cpu")
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
