@@ -63,7 +63,9 @@ def test_half_precision_loss_does_not_overflow(kind):
 def test_each_row_gets_its_own_upstream(kind):
     function = partial(cross_entropy, target=[0, 1], reduction="none")
     logits = kind.make(np.zeros((2, 2)), "float32")
-    found = kind.run(function, logits, [0, 2]) if kind.device else function(logits, sample_weight=[0, 2], return_grad=True)
+    found = (
+        kind.run(function, logits, [0, 2]) if kind.device else function(logits, sample_weight=[0, 2], return_grad=True)
+    )
     assert_close(found[1], [[0, 0], [1, -1]], "float32")
 
 

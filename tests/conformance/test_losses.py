@@ -64,7 +64,9 @@ def test_options(kind, random, shape, axis, name, reduction):
     check_loss(kind, random, "float32", shape, axis, OPTIONS[name], reduction)
 
 
-@cases("dtype, shape", [("float64", (5, 1000)), ("bfloat16", (5, 1000)), ("float32", (2, 300_007)), ("float32", (9000, 3))])
+@cases(
+    "dtype, shape", [("float64", (5, 1000)), ("bfloat16", (5, 1000)), ("float32", (2, 300_007)), ("float32", (9000, 3))]
+)
 def test_all_options_at_once(kind, random, dtype, shape):
     check_loss(kind, random, dtype, shape, 1, OPTIONS["all"], "sum")
 
@@ -75,7 +77,9 @@ def test_confident_rows_keep_their_digits(kind, random, dtype, margin, shape):
     logits, target, _ = draw_loss(random, "float64", shape, 1, ())
     logits[np.arange(len(target)), target] += margin
     logits = rounded(logits + 1000, dtype)
-    loss, gradient = kind.run_loss(partial(softreduce.cross_entropy, target=target, reduction="none"), kind.make(logits))
+    loss, gradient = kind.run_loss(
+        partial(softreduce.cross_entropy, target=target, reduction="none"), kind.make(logits)
+    )
     expected = reference.cross_entropy(logits, target, reduction="none")
     assert_close(loss, expected[0], dtype)
     assert_close(gradient, expected[1], dtype)

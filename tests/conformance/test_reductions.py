@@ -80,7 +80,9 @@ def test_integers_are_exact(kind, dtype):
     top = 1 if dtype == "bool" else np.iinfo(dtype).max
     x, index = kind.make(np.array([top, 1, 0, top - 1, 1], dtype)), kind.make([2, 0, 2, 3, 3])
     for how, expected in [("min", [1, 0, 0, min(1, top - 1)]), ("max", [1, 0, top, max(1, top - 1)])]:
-        np.testing.assert_array_equal(read(softreduce.group_reduce(x, index, how)), np.array(expected, dtype), strict=True)
+        np.testing.assert_array_equal(
+            read(softreduce.group_reduce(x, index, how)), np.array(expected, dtype), strict=True
+        )
     np.testing.assert_array_equal(read(softreduce.group_reduce(x, index, "argmin"))[:3], [1, 5, 2])
     np.testing.assert_array_equal(read(softreduce.group_gather(x, kind.make([3, 0]))), read(x)[[3, 0]], strict=True)
     if dtype != "uint64":

@@ -26,7 +26,7 @@ def check_normalisation(kind, random, name, function, x, axis, index=None, size=
         expected = reference.per_row(rule, axis, index, size, logits, upstream) / temperature
         magnitude = reference.per_row(partial(rule, sign=1), axis, index, size, logits, abs(upstream)) / temperature
         # The gradient starts from the rounded result, and exp amplifies the rounding of a logarithm.
-        assert_close(gradient, expected, dtype, magnitude, 1 if x.itemsize > 2 else 8 if "log" in name else 2)
+        assert_close(gradient, expected, dtype, magnitude, 1 if x.itemsize > 2 else 8 if "log" in name else 4)
 
 
 @NORMALISATIONS

@@ -46,8 +46,8 @@ class Rows:
     def spread(self, table: Tensor) -> Tensor:
         if self.index is None:
             return table
-        # The gradient is a sum, which needs the wide type.
-        wide = table.to(widest_float(table)) if table.is_floating_point() else table
+        # The gradient is a sum, which needs the wide type. Torch cannot select from the larger unsigned types.
+        wide = table.to(widest_float(table) if table.is_floating_point() else torch.int64)
         return wide.index_select(self.axis, self.index).to(table.dtype)
 
     def _extreme(self, x: Tensor, largest: bool, fill: int) -> Tensor:
@@ -70,8 +70,12 @@ def _state(rows: Rows, x: Tensor, mask: Tensor | None, scale: float) -> tuple[Te
     top = rows.top(x)
     peak = rows.pick(x, top, -math.inf)
     is_top = (rows.positions == rows.spread(top)) & x.isfinite()
-    gaps = ((x - rows.spread(peak.masked_fill(peak == -math.inf, 0))) * scale).masked_fill(is_top, 0)
-    return peak, gaps, rows.sum(gaps.exp().masked_fill(is_top, 0)).log1p()
+    shift = peak.masked_fill(peak == -math.inf, 0)
+    # Through the shift, the maximum's gradient is 1 less the others': exact if it dominates, and cancelling if not.
+    dominates = rows.sum(((x - rows.spread(shift)).detach() * scale).exp()) < 2
+    peak, shift = (each.where(dominates, each.detach()) for each in (peak, shift))
+    gaps = ((x - rows.spread(shift)) * scale).masked_fill(is_top & rows.spread(dominates), 0)
+    return peak, gaps, rows.sum(gaps.exp() - is_top.to(x.dtype)).log1p()
 
 
 def softmax(x: Tensor, mask: Tensor | None, groups: Partition | None, axis: int, scale: float, log: bool) -> Tensor:
