@@ -149,6 +149,8 @@ def as_partition(
     backend: Backend, groups: Any, size: Any, x: Array, length: int | None, name: str = "groups"
 ) -> Partition:
     """Returns the `groups` argument of a public function, for data `x` with `length` rows if that is known."""
+    if type(groups) is Partition:  # One function of ours is calling another.
+        return groups
     if size is not None:
         size = count(size, "size")
     if isinstance(groups, Groups):

@@ -1,0 +1,1 @@
+from softreduce.compat.torch_scatter.testing import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""Stand-ins for PyTorch Geometric's utilities."""
+
+from .utils import scatter, segment, softmax

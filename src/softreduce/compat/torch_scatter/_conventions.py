@@ -1,0 +1,123 @@
+"""torch_scatter's conventions on integers, empty groups and `out=`, for all of its families at once.
+
+A family is "scatter", "coo" or "csr".
+"""
+
+import torch
+from torch import Tensor
+
+from ... import _torch
+from ..._arguments import one_axis
+from ..._grouped import group_gather, group_log_softmax, group_reduce, group_softmax
+from ..._torch.operator import LIBRARY
+from ._grouping import Grouping
+
+
+def run(
+    src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None, how: str, family: str
+) -> list[Tensor]:
+    """Returns the result, and for "argmin" and "argmax" the positions too. TorchScript reaches it as an operator."""
+    if torch.jit.is_scripting():
+        results = torch.ops.softreduce.scatter(src, index, dim, out, size, how, family)
+        if out is not None:
+            results[0] = out
+        return results
+    else:
+        return _run(src, index, dim, out, size, how, family)
+
+
+def run_named(
+    src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None, reduce: str, family: str
+) -> Tensor:
+    """Runs the `reduce=` argument of `scatter`, `segment_coo` or `segment_csr`."""
+    if reduce not in ["sum", "add", "mul", "mean", "min", "max"]:
+        raise ValueError(f"reduce is '{reduce}', but it must be one of 'sum', 'add', 'mul', 'mean', 'min', 'max'.")
+    return run(src, index, dim, out, size, "sum" if reduce == "add" else "prod" if reduce == "mul" else reduce, family)[
+        0
+    ]
+
+
+def _run(
+    src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None, how: str, family: str
+) -> list[Tensor]:
+    dim = one_axis(dim, src.ndim)
+    if out is not None:
+        size = _torch.as_companion(out, src, "out").shape[dim] if out.ndim == src.ndim else size
+    grouping = Grouping(src, index, dim, size, family == "csr", how == "gather")
+    if out is not None:
+        shape = (*src.shape[:dim], grouping.length if how == "gather" else grouping.size, *src.shape[dim + 1 :])
+        if out.shape != shape:
+            raise ValueError(f"out has shape {tuple(out.shape)}, but it must have the result's shape {shape}.")
+    if how == "gather":
+        return [_gather(src, grouping, out)]
+    if how in ("softmax", "log_softmax"):
+        normalise = group_softmax if how == "softmax" else group_log_softmax
+        return [grouping.rows(normalise(grouping.fold(src), grouping.groups, grouping.axis))]
+    start = None if family == "csr" else out
+    if how in ("min", "max", "argmin", "argmax"):
+        results = _extreme(src, grouping, start, how)
+    else:
+        results = [_accumulate(src, grouping, start, how, "floor" if family == "scatter" else "trunc")]
+    if out is not None and results[0] is not out:
+        results[0] = out.copy_(results[0])
+    return results
+
+
+LIBRARY.define(
+    "scatter(Tensor src, Tensor index, int dim, Tensor(a!)? out, SymInt? size, str how, str family) -> Tensor[]"
+)
+LIBRARY.impl("scatter", _run, "CompositeImplicitAutograd")
+
+
+def _reduce(src: Tensor, grouping: Grouping, how: str, ddof: int = 0) -> Tensor:
+    return grouping.table(group_reduce(grouping.fold(src), grouping.groups, how, grouping.axis, ddof=ddof))
+
+
+def _gather(src: Tensor, grouping: Grouping, out: Tensor | None) -> Tensor:
+    def spread(table: Tensor) -> Tensor:
+        return grouping.rows(group_gather(grouping.fold_table(table), grouping.groups, grouping.axis))
+
+    if out is None:
+        return spread(src)
+    return out.copy_(
+        spread(src).where(spread(torch.ones_like(src, dtype=torch.bool)), out) if grouping.spare else spread(src)
+    )
+
+
+def _accumulate(src: Tensor, grouping: Grouping, start: Tensor | None, how: str, rounding: str) -> Tensor:
+    """Returns a reduction that also takes in `start`, which it may update in place."""
+    if how in ("sum", "prod"):
+        result = _torch.astype(_reduce(src, grouping, how), src.dtype)
+        return result if start is None else start.add_(result) if how == "sum" else start.mul_(result)
+    if how == "mean" and not src.is_floating_point():
+        total = _reduce(src, grouping, "sum") + (0 if start is None else start)
+        return total.div(grouping.counts().clamp(min=1), rounding_mode=rounding).to(src.dtype)
+    if how == "mean":
+        mean = _reduce(src, grouping, how)
+        return mean if start is None else mean + start / grouping.counts().clamp(min=1)
+    if how == "logsumexp":
+        result = _reduce(src, grouping, how)
+        if start is None:
+            return result.masked_fill(grouping.counts() == 0, 0)
+        return _torch.logsumexp(torch.stack([start, result]), None, None, 0)[0]
+    ddof = int(how == "unbiased std")
+    if start is None:
+        return _reduce(src, grouping, "std", ddof)
+    counts = grouping.counts()
+    variance = _reduce(src, grouping, "var", ddof) + start / (counts - ddof).clamp(min=1)
+    flat = (counts == 0) | (variance == 0)
+    return variance.masked_fill(flat, 1).sqrt().where(~flat, start)
+
+
+def _extreme(src: Tensor, grouping: Grouping, start: Tensor | None, how: str) -> list[Tensor]:
+    if start is None and how in ("min", "max"):
+        return [_reduce(src, grouping, how)]
+    rows, largest = grouping.fold(_torch.as_data(src, "src")), how.endswith("max")
+    values, positions = _torch.extreme(
+        rows if src.is_floating_point() else rows.long(), grouping.groups, grouping.axis, largest, 0
+    )
+    values, positions = _torch.astype(grouping.table(values), src.dtype), grouping.positions(positions)
+    if start is None:
+        return [values, positions]
+    wins = ((values > start if largest else values < start) | values.isnan()) & (positions != grouping.length)
+    return [values.where(wins, start), positions.where(wins, grouping.length)]
