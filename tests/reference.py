@@ -154,3 +154,7 @@ def cross_entropy(
     gradient, magnitude = sum(terms) * factor * upstream * slope, sum(map(abs, terms)) * abs(factor * upstream)
     loss = losses if reduction == "none" else losses.sum()
     return loss, np.moveaxis(gradient, 0, axis), np.moveaxis(magnitude / temperature, 0, axis)
+
+
+def edge_sum(terms, index, size):
+    return group_reduce(terms, index, "sum", 0, size)

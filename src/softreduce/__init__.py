@@ -1,8 +1,10 @@
 """Softmax, grouped softmax, scatter reductions and cross-entropy for NumPy and PyTorch."""
 
+from ._attention import dot_product_scores, edge_aggregate, gatv2_scores, graph_attention
 from ._cpu.threads import get_num_threads, set_num_threads
 from ._grouped import group_gather, group_log_softmax, group_reduce, group_softmax
 from ._groups import Groups
+from ._linear import linear_cross_entropy
 from ._losses import balanced_weights, cross_entropy, group_cross_entropy
 from ._softmax import log_softmax, logsumexp, softmax
 
@@ -12,12 +14,17 @@ __all__ = [
     "Groups",
     "balanced_weights",
     "cross_entropy",
+    "dot_product_scores",
+    "edge_aggregate",
+    "gatv2_scores",
     "get_num_threads",
+    "graph_attention",
     "group_cross_entropy",
     "group_gather",
     "group_log_softmax",
     "group_reduce",
     "group_softmax",
+    "linear_cross_entropy",
     "log_softmax",
     "logsumexp",
     "set_num_threads",

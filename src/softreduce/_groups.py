@@ -146,9 +146,12 @@ def _factorize_tensor(keys: Array) -> list[tuple[Array, Any]]:
 
 
 def as_partition(
-    backend: Backend, groups: Any, size: Any, x: Array, length: int | None, name: str = "groups"
+    backend: Backend, groups: Any, size: Any, x: Array, length: int | None, name: str = "groups", keeps: bool = False
 ) -> Partition:
-    """Returns the `groups` argument of a public function, for data `x` with `length` rows if that is known."""
+    """Returns the `groups` argument of a public function, for data `x` with `length` rows if that is known.
+
+    With `keeps`, a backward pass may follow even if `x` needs no gradient.
+    """
     if type(groups) is Partition:  # One function of ours is calling another.
         return groups
     if size is not None:
@@ -160,7 +163,9 @@ def as_partition(
     else:
         index = as_vector(backend, backend.as_companion(groups, x, name), name)
         # The backward pass reads the index again, and the caller may have changed it by then.
-        partition = backend.partition(backend.copy(index) if backend.needs_grad(x) else index, size, name)
+        partition = backend.partition(
+            backend.copy(index) if backend.needs_grad(x) or (keeps and backend.records_grad()) else index, size, name
+        )
     if length is not None and partition.length != length:
         raise ValueError(
             f"{name} covers {partition.length} rows, but the data of shape {tuple(x.shape)} has {length} along its "

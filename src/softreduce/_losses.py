@@ -31,7 +31,7 @@ def cross_entropy(
     """Returns `-sum(weight * target * log_softmax(logits))` for each row, reduced over the rows.
 
     Args:
-        logits: `(classes,)`, `(rows, classes)` or `(batch, classes, ...)`.
+        logits: `(classes,)`, `(rows, classes)` or `(batch, classes, ...)`. A DTensor may be sharded on any axes.
         target: Class ids, shaped like `logits` without the class axis, or probabilities, shaped like `logits`.
         weight: `(classes,)`: the weight of each class.
         axis: The class axis: 1 by default, or 0 for 1-D logits. `dim` is another name for it.
@@ -54,11 +54,17 @@ def cross_entropy(
         0.6931 [[ 0.5 -0.5]]
     """
     backend = backend_of(logits)
-    logits = backend.as_float(backend.as_data(logits, "logits"))
+    is_sharded = backend.is_sharded(logits)
+    if not is_sharded:
+        logits = backend.as_float(backend.as_data(logits, "logits"))
     axis = axis_or_dim(axis, dim, None)
     axis = one_axis(min(logits.ndim - 1, 1) if axis is None else axis, logits.ndim)
     choice(reduction, LOSS_REDUCTIONS, "reduction")
     options = loss_options(ignore_index, label_smoothing, temperature, softcap, z_loss)
+    if is_sharded:
+        from ._distributed import sharded_cross_entropy
+
+        return sharded_cross_entropy(logits, (target, weight, sample_weight), axis, reduction, options, return_grad)
     target, weight, sample_weight = loss_companions(backend, logits, logits.shape, axis, target, weight, sample_weight)
     position = memory_position(backend, logits, axis)
     if position != axis:

@@ -6,10 +6,20 @@ from typing import Any
 import numpy as np
 
 from . import _cpu, _errors
-from ._cpu import cross_entropy_with_grad, extreme, gather, logsumexp, reduce, softmax, softmax_into
-from ._types import Array, Partition
-
-__all__ = ["cross_entropy_with_grad", "extreme", "gather", "logsumexp", "reduce", "softmax", "softmax_into"]
+from ._cpu import (  # noqa: F401
+    additive_scores,
+    aggregate,
+    cross_entropy_with_grad,
+    dot_scores,
+    extreme,
+    gather,
+    logsumexp,
+    reduce,
+    softmax,
+    softmax_into,
+)
+from ._projection import Head, project
+from ._types import Array, LossOptions, Partition
 
 broadcast_to = np.broadcast_to
 int64 = np.dtype(np.int64)
@@ -42,6 +52,8 @@ def _read(x: Any, name: str) -> np.ndarray:
         )
     torch = sys.modules.get("torch")
     if torch and isinstance(x, torch.Tensor):
+        if hasattr(x, "placements"):
+            raise TypeError(f"{name} is a DTensor, but the data is an array. Pass .full_tensor().")
         if not x.is_cpu:
             raise ValueError(f"{name} is on {x.device}, but the data is an array on the CPU. Use one device.")
         # A copy, since sharing memory with NumPy would forbid resizing the user's tensor.
@@ -89,6 +101,15 @@ def astype(x: np.ndarray, dtype: Any) -> np.ndarray:
     return x.astype(dtype, copy=False)
 
 
+def promote(a: np.dtype, b: np.dtype) -> np.dtype:
+    return a if a == b else float32 if a.itemsize == b.itemsize else max(a, b, key=lambda each: each.itemsize)
+
+
+def dropout(x: np.ndarray, probability: float) -> np.ndarray:
+    kept = np.random.random(x.shape) >= probability
+    return x * (kept / (1 - probability or 1)).astype(x.dtype)
+
+
 def copy(x: np.ndarray) -> np.ndarray:
     return x.copy()
 
@@ -117,7 +138,19 @@ def needs_grad(x: Array) -> bool:
     return False
 
 
+def records_grad() -> bool:
+    return False
+
+
 def is_plain(x: Array) -> bool:
+    return True
+
+
+def is_sharded(x: Any) -> bool:
+    return False
+
+
+def is_on_cpu(x: Array) -> bool:
     return True
 
 
@@ -163,3 +196,38 @@ def ptr_of_sizes(sizes: np.ndarray) -> np.ndarray:
 
 def cross_entropy(*arguments: Any) -> Any:
     return _cpu.cross_entropy(*arguments)[0]
+
+
+def checked_ids(ids: np.ndarray, size: int, name: str, ignore: int) -> np.ndarray:
+    _errors.check_range(ids, size, name, ignore)
+    return ids
+
+
+def empty(like: Array, shape: Any, dtype: np.dtype) -> np.ndarray:
+    return np.empty(shape, dtype)
+
+
+def zeros(like: Array, shape: Any, dtype: np.dtype) -> np.ndarray:
+    return np.zeros(shape, dtype)
+
+
+def places(chosen: np.ndarray | None, shape: tuple[int, ...], like: Array) -> tuple[np.ndarray, ...]:
+    return np.nonzero(np.ones(shape, bool) if chosen is None else chosen)
+
+
+def multiply(out: np.ndarray, a: np.ndarray, b: np.ndarray, accumulates: bool) -> None:
+    if accumulates:
+        out += a @ b
+    else:
+        np.matmul(a, b, out=out)
+
+
+def linear_loss_with_grad(head: Head, summed: bool, options: LossOptions, wants: bool = True) -> tuple[Any, ...]:
+    dtype = promote(float32, promote(head.hidden.dtype, head.weight.dtype))  # BLAS has no half precision.
+    wanted = tuple(wants and each is not None for each in head[:3])
+    losses, denominator, gradients = project(sys.modules[__name__], _cpu, head, options, dtype, wanted)
+    return losses.sum(dtype=float64).astype(dtype) if summed else losses, denominator, gradients
+
+
+def linear_loss(head: Head, summed: bool, options: LossOptions) -> tuple[Any, ...]:
+    return linear_loss_with_grad(head, summed, options, False)[:2]

@@ -5,11 +5,12 @@ from typing import Any
 import torch
 
 from . import _numpy
-from ._arguments import UNSET, axis_or_dim, choice
+from ._arguments import UNSET, axis_or_dim, choice, count
+from ._linear import linear_cross_entropy
 from ._losses import LOSS_REDUCTIONS, cross_entropy, loss_options
 from ._softmax import Axes, log_softmax, softmax
 
-__all__ = ["CrossEntropyLoss", "LogSoftmax", "Softmax"]
+__all__ = ["CrossEntropyLoss", "LinearCrossEntropyLoss", "LogSoftmax", "Softmax"]
 
 
 class _Normalisation(torch.nn.Module):
@@ -87,3 +88,33 @@ class CrossEntropyLoss(_Loss):
 
     def forward(self, input: torch.Tensor, target: Any, sample_weight: Any = None) -> torch.Tensor:
         return cross_entropy(input, target, self.weight, axis=self.dim, sample_weight=sample_weight, **self._options())
+
+
+class LinearCrossEntropyLoss(_Loss):
+    """`softreduce.linear_cross_entropy` as a module.
+
+    Given `in_features` and `num_classes`, it owns its head as `linear`, like `torch.nn.LinearCrossEntropyLoss`, and
+    is called with `(hidden, target)`. Without them it is called with `(hidden, linear_weight, target)`.
+    """
+
+    def __init__(
+        self,
+        in_features: int | None = None,
+        num_classes: int | None = None,
+        *,
+        bias: bool = False,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.linear = None
+        if in_features is not None or num_classes is not None:
+            sizes = count(in_features, "in_features"), count(num_classes, "num_classes")
+            self.linear = torch.nn.Linear(*sizes, bias, device, dtype)
+
+    def forward(self, input: torch.Tensor, *arguments: Any, **named: Any) -> torch.Tensor:
+        """Also takes `sample_weight=`, and with no head of its own, `linear_bias=`."""
+        if self.linear is not None:
+            arguments, named = (self.linear.weight, *arguments), {"linear_bias": self.linear.bias, **named}
+        return linear_cross_entropy(input, *arguments, weight=self.weight, **named, **self._options())

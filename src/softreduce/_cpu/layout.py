@@ -8,10 +8,9 @@ import numpy as np
 
 from .kernel import TASK_WORK, ceil_div
 from .lines import RUN
+from .pieces import LINE_COST
 from .pointers import SCRATCH_VECTORS
 from .settings import MOST_REGISTERS, fits_along, lanes_across, register_lanes, vector_settings
-
-LINE_COST = 8  # What starting a line costs, in rows.
 
 Strides = tuple[int, ...] | None
 

@@ -7,6 +7,7 @@ from .._types import Array, Partition
 from . import memory
 from .kernel import Kernel, ceil_div
 from .lines import ORDER_PADDING
+from .pieces import Cuts, cut
 from .pointers import Pointer, load, store
 from .settings import register_lanes
 from .threads import threads_for
@@ -95,16 +96,18 @@ class Segments:
 
     def __init__(self, ptr: np.ndarray, order: np.ndarray | None) -> None:
         self.ptr, self.order = ptr, order
-        self._hubs: dict[int, tuple[np.ndarray, ...]] = {}
+        self._hubs: dict[tuple[int, int], Cuts | None] = {}
 
-    def longer_than(self, limit: int) -> tuple[np.ndarray, ...]:
-        """Returns the groups of more than `limit` rows, their starts and their stops."""
-        if limit not in self._hubs:
+    def hubs(self, limit: int, piece: int) -> Cuts | None:
+        """Cuts the groups of more than `limit` rows into pieces, if there are any."""
+        if (limit, piece) not in self._hubs:
             # Each of them holds a multiple of the limit.
-            groups = np.unique(self.ptr.searchsorted(np.arange(0, self.ptr[-1], limit), "right") - 1)
-            groups = groups[self.ptr[groups + 1] - self.ptr[groups] > limit]
-            self._hubs[limit] = groups, self.ptr[groups], self.ptr[groups + 1]
-        return self._hubs[limit]
+            groups = self.ptr.searchsorted(np.arange(0, self.ptr[-1], limit), "right") - 1
+            groups = np.unique(groups[self.ptr[groups + 1] - self.ptr[groups] > limit])
+            self._hubs[limit, piece] = (
+                cut(groups, self.ptr[groups], self.ptr[groups + 1], piece) if len(groups) else None
+            )
+        return self._hubs[limit, piece]
 
 
 class Plan:

@@ -111,6 +111,21 @@ def first_row(vector: VectorType, row: VectorType) -> Definition:
     return VectorType(vector.format, row.lanes), lambda builder, value, _: shuffle(builder, value, range(row.lanes))
 
 
+@builtin
+def sum_rows(vector: VectorType, row: VectorType) -> Definition:
+    """`sum_rows(vector, ROW)` returns the sum within each row, whose width is a power of two."""
+
+    def emit(builder: ir.IRBuilder, value: ir.Value, _: ir.Value) -> ir.Value:
+        half = row.lanes // 2
+        while half:
+            lows = [k for k in range(value.type.count) if not k & half]
+            value = builder.fadd(shuffle(builder, value, lows), shuffle(builder, value, [k + half for k in lows]))
+            half //= 2
+        return value
+
+    return VectorType(vector.format, vector.lanes // row.lanes), emit
+
+
 def _transpose(builder: ir.IRBuilder, vectors: Sequence[ir.Value]) -> list[ir.Value]:
     """Transposes each 4 x 4 block of four vectors, with shuffles that stay inside the blocks."""
     lanes = vectors[0].type.count

@@ -11,13 +11,14 @@ import numpy as np
 
 from .._types import Array, Partition
 from . import memory
-from .compiler import jitted, setting
+from .compiler import setting
 from .kernel import Kernel, ceil_div
-from .layout import LINE_COST, Geometry, Layout, plan_layout
+from .layout import Geometry, Layout, plan_layout
 from .lines import STAGED, Line, Strip
 from .merging import merge_pieces
 from .operation import EMIT, EMITS, FINISH, STATE, SUMMARISE, Operation
 from .partitions import plan_of
+from .pieces import Pieces, cut_axis, first_piece, whole_groups
 from .pointers import Pointer, load_state, scratch, store_state
 from .rows import load_repeated_state
 from .settings import ALONG, LANES, REAL, ROW, ROWS
@@ -25,29 +26,6 @@ from .staging import TRANSPOSED, stage, unstage
 
 SAVES = setting("SAVES")  # The state goes to the table, for merging.
 RESTORES = setting("RESTORES")  # The merged state comes from the table.
-
-
-class Pieces(NamedTuple):
-    """Piece `p` has the rows from `bounds[p]` to `bounds[p + gap]`."""
-
-    bounds: Pointer
-    gap: int
-    count: int  # type: ignore[assignment]
-    tasks: int
-    longest: int  # Longer ones are left out.
-
-
-@jitted
-def _first_piece(pieces: Pieces, part: int) -> int:
-    """Returns where a task's pieces start, so that all tasks have about the same work."""
-    low, high = 0, pieces.count
-    if part == 0 or part == pieces.tasks:
-        return high if part else low
-    wanted = (pieces.bounds[high - 1 + pieces.gap] + high * LINE_COST) // pieces.tasks * part
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if pieces.bounds[middle] + middle * LINE_COST < wanted else (low, middle)
-    return low
 
 
 @Kernel
@@ -70,7 +48,7 @@ def _sweep(
     first_item, lead = task % shape.batch_tasks * shape.batch_span, task // shape.batch_tasks
     right = left + shape.column_span if left + shape.column_span < shape.inner else shape.inner
     last_item = first_item + shape.batch_span if first_item + shape.batch_span < shape.batch else shape.batch
-    first_piece, last_piece = _first_piece(pieces, part), _first_piece(pieces, part + 1)
+    own_pieces = range(first_piece(pieces, part), first_piece(pieces, part + 1))
     first_outer = lead * shape.batch
     for axis in range(0, 3 * shape.leading_axes, 3):
         position, lead = lead % leading[axis], lead // leading[axis]
@@ -80,7 +58,7 @@ def _sweep(
 
     for item in range(first_item, last_item, LANES if TRANSPOSED else 1):
         outer = first_outer + item
-        for piece in range(first_piece, last_piece):
+        for piece in own_pieces:
             start = pieces.bounds[piece]
             length = pieces.bounds[piece + pieces.gap] - start
             if length > pieces.longest:
@@ -180,37 +158,20 @@ def sweep(
         if geometry.length <= longest:
             launch(plan.whole, out, plan.pieces)
             return
-        cuts = _cut_axis(geometry.length, layout.piece)
+        cuts = cut_axis(geometry.length, layout.piece)
     else:
-        tasks = min(geometry.size, ceil_div(geometry.length + LINE_COST * geometry.size, layout.task_rows))
-        launch(plan.whole, out, Pieces(segments.ptr, 1, geometry.size, tasks, longest))
-        if geometry.length <= longest or not len(hubs := segments.longer_than(longest)[0]):
+        launch(plan.whole, out, whole_groups(segments.ptr, geometry.length, layout.task_rows, longest))
+        if geometry.length <= longest or not (cuts := segments.hubs(longest, layout.piece)):
             return
-        cuts = _cut(hubs, *segments.longer_than(longest)[1:], layout.piece)
 
-    bounds, owners, firsts = cuts
-    count = len(owners)
-    pieces = Pieces(bounds, count, count, ceil_div(count, ceil_div(layout.task_rows, layout.piece)), longest)
+    _, owners, firsts = cuts
+    pieces = cuts.pieces(ceil_div(layout.task_rows, layout.piece))
     if operation.merge is None:
         launch(plan.whole, out, pieces, owners)
         return
     table_format = operation.table_format(dict(layout.settings))
-    table = np.empty((len(operation.state), layout.outer, count, geometry.inner), table_format)
+    table = np.empty((len(operation.state), layout.outer, pieces.count, geometry.inner), table_format)
     launch(plan.saving, None, pieces, owners, table)
     merge_pieces(operation, format, table, firsts, owners, geometry.size, a, extras)
     if operation.emit:
         launch(plan.restoring, out, pieces, owners, table)
-
-
-def _cut(groups: np.ndarray, starts: np.ndarray, stops: np.ndarray, piece: int) -> tuple[np.ndarray, ...]:
-    """Returns the starts followed by the stops of the groups' pieces, each piece's group, and each group's first."""
-    counts = (stops - starts + piece - 1) // piece
-    firsts = np.concatenate([[0], counts.cumsum()])
-    piece_starts = (starts - firsts[:-1] * piece).repeat(counts) + np.arange(firsts[-1]) * piece
-    piece_stops = np.minimum(piece_starts + piece, stops.repeat(counts))
-    return np.concatenate([piece_starts, piece_stops]), groups.repeat(counts), firsts
-
-
-@functools.lru_cache(maxsize=16)
-def _cut_axis(length: int, piece: int) -> tuple[np.ndarray, ...]:
-    return _cut(np.array([0]), np.array([0]), np.array([length]), piece)

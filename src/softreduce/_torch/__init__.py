@@ -1,10 +1,15 @@
 """The backend for tensors: the same names as `_numpy`."""
 
 from torch import broadcast_to, float32, float64, int64
+from torch import is_grad_enabled as records_grad
+from torch import promote_types as promote
 
-from .indices import check, counts_of, index_of, partition, ptr_of_sizes
+from .edges import additive_scores, aggregate, dot_scores
+from .indices import check, checked_ids, counts_of, index_of, partition, ptr_of_sizes, singletons
+from .linear import linear_loss, linear_loss_with_grad
 from .primitives import cross_entropy_loss as cross_entropy
 from .primitives import cross_entropy_with_grad, extreme, gather, logsumexp, reduce, softmax, softmax_into
+from .products import empty, is_on_cpu, multiply, places, zeros
 from .routing import is_plain, is_traced
 from .tensors import (
     as_companion,
@@ -17,7 +22,9 @@ from .tensors import (
     copy,
     default_float,
     device,
+    dropout,
     is_contiguous,
+    is_sharded,
     kind,
     moveaxis,
     needs_grad,

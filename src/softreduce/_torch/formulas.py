@@ -184,8 +184,8 @@ def cross_entropy(
     axis: int,
     reduction: str,
     options: LossOptions,
-) -> tuple[Tensor, None]:
-    """Returns the loss; the kernels' second result, their state for the backward pass, has no use here."""
+) -> tuple[Tensor, Tensor]:
+    """Returns the loss, and of the kernels' state only its last entry: the mean's denominator."""
     rows = Rows(logits, groups, axis)
     z = logits.to(accumulator(logits.dtype))
     mass, share = _target_mass(rows, z, target, weight, options)
@@ -205,13 +205,14 @@ def cross_entropy(
     if options.z_loss:
         losses = losses + options.z_loss * share * (peak * scale + log_mass).square()
     losses = losses * factor
+    denominator = (share * factor).sum(dtype=widest_float(z))
     if reduction == "none":
-        return (losses if groups is not None else losses.squeeze(axis)), None
-    total = losses.sum(dtype=widest_float(z))
+        loss = losses if groups is not None else losses.squeeze(axis)
+    else:
+        loss = losses.sum(dtype=denominator.dtype)
     if reduction == "mean":
-        denominator = (share * factor).sum(dtype=total.dtype)
-        total = (total / denominator.where(denominator != 0, 1)).where(denominator != 0, 0)
-    return total.to(z.dtype), None
+        loss = (loss / denominator.where(denominator != 0, 1)).where(denominator != 0, 0)
+    return loss.to(z.dtype), denominator.to(z.dtype).unsqueeze(0)
 
 
 def _target_mass(

@@ -56,6 +56,11 @@ def partition(index: Tensor, size: int | None, name: str) -> Partition:
     return Partition(index, None, size, index.shape[0], name)
 
 
+def singletons(length: int, like: Tensor) -> Partition:
+    """Returns a group for each row."""
+    return Partition(None, torch.arange(length + 1, device=like.device), length, length)
+
+
 def check(groups: Partition) -> None:
     """Checks the values now where that is free of a wait; elsewhere the first use does."""
     if not is_traced(groups.ptr if groups.index is None else groups.index):

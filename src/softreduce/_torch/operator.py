@@ -27,6 +27,7 @@ class Primitive:
         parameters: The operator's parameters, where the types `Groups` and `LossOptions` may also appear. The first
             is a tensor, and chooses the engine.
         outputs: The number of results. Only the first is differentiable.
+        kernel: Serves every engine, in place of their own functions.
         formula: The same function in plain, differentiable PyTorch.
         fake: Returns empty results of the right shapes and dtypes. All results are contiguous.
         save: `save(ctx, arguments, results)` keeps what `backward` needs.
@@ -42,11 +43,12 @@ class Primitive:
         formula: Callable[..., Any],
         fake: Callable[..., Any],
         outputs: int = 1,
+        kernel: Callable[..., Any] | None = None,
         save: Callable[..., None] | None = None,
         backward: Callable[..., tuple[Tensor | None, ...]] | None = None,
         differentiable: int = 1,
     ) -> None:
-        self.name, self.formula = name, formula
+        self.name, self.kernel, self.formula = name, kernel, formula
         self.differentiable = differentiable if backward else 0
         declared = [parameter.split() for parameter in parameters.split(",")]
         self.types = [kind for kind, _ in declared]
@@ -60,7 +62,7 @@ class Primitive:
         LIBRARY.impl(name, lambda *flat: formula(*self._unflatten(flat)), "FuncTorchBatchedDecomposition")
         torch.library.register_fake(self.operator, lambda *flat: fake(*self._unflatten(flat)), lib=LIBRARY)
         if save and backward:
-            self.apply = _autograd_function(name, save, backward, len(declared) - differentiable + 1)
+            self.apply = autograd_function(name, save, backward, len(declared) - differentiable + 1)
 
     def __call__(self, *arguments: Any) -> Any:
         x = arguments[0]
@@ -78,7 +80,7 @@ class Primitive:
                 return self.operator(*self._flatten(arguments))
         if is_legacy_batchedtensor(x):  # The upstream gradient of a vectorised Jacobian.
             return self.formula(*arguments)
-        return self._run(getattr(engine_of(x), self.name), arguments)
+        return self._run(self.kernel or getattr(engine_of(x), self.name), arguments)
 
     def _run(self, kernel: Callable[..., Any], arguments: Any) -> Any:
         last = -1
@@ -91,7 +93,7 @@ class Primitive:
         return self.apply(*arguments, kernel) if last < self.differentiable else self.formula(*arguments)
 
     def _compute(self, *flat: Any) -> Any:
-        kernel = getattr(engine_of(flat[0]), self.name) if has_engine(flat[0]) else self.formula
+        kernel = (self.kernel or getattr(engine_of(flat[0]), self.name)) if has_engine(flat[0]) else self.formula
         return kernel(*self._unflatten(flat))
 
     def _differentiate(self, *flat: Any) -> Any:
@@ -128,7 +130,7 @@ class Primitive:
         return arguments
 
 
-def _autograd_function(name: str, save: Callable[..., None], rule: Callable[..., Any], constants: int) -> Any:
+def autograd_function(name: str, save: Callable[..., None], rule: Callable[..., Any], constants: int) -> Any:
     """Returns `apply(*arguments, kernel)`, which runs `kernel` and records `rule` as its gradient."""
     no_gradients = (None,) * constants
 

@@ -16,7 +16,13 @@ _KINDS = {
 }
 
 
+def is_sharded(x: Any) -> bool:
+    return type(x) is not Tensor and isinstance(x, Tensor) and hasattr(x, "placements")
+
+
 def as_data(x: Tensor, name: str) -> Tensor:
+    if is_sharded(x):
+        raise TypeError(f"{name} is a DTensor, which only the losses of sharded logits take. Pass .full_tensor().")
     if x.dtype not in _KINDS:
         raise TypeError(f"{name} has dtype {x.dtype}, but it must hold integers or floats of 16 to 64 bits. Cast it.")
     if x.layout is not torch.strided or x.is_nested:
@@ -65,6 +71,10 @@ def kind(x: Tensor) -> str:
 
 def astype(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x if x.dtype is dtype else x.to(dtype)
+
+
+def dropout(x: Tensor, probability: float) -> Tensor:
+    return torch.nn.functional.dropout(x, probability)
 
 
 def copy(x: Tensor) -> Tensor:

@@ -1,3 +1,6 @@
-"""Stand-ins for PyTorch Geometric's utilities."""
+"""For PyTorch Geometric: stand-ins for its utilities, and fused attention layers."""
 
+from .fusion import Report, fuse, unfuse
 from .utils import scatter, segment, softmax
+
+__all__ = ["Report", "fuse", "scatter", "segment", "softmax", "unfuse"]

@@ -1,0 +1,161 @@
+"""Attention over the edges of a graph. Nothing here makes a tensor of `edges x heads x channels`."""
+
+import functools
+from typing import Any
+
+from ._arguments import backend_of, fraction, number
+from ._groups import Groups, as_partition
+from ._types import Array, Backend, Partition
+
+
+def graph_attention(
+    scores: Any,
+    values: Any,
+    source: Any,
+    groups: Any,
+    *,
+    size: int | None = None,
+    dropout: float = 0.0,
+    return_weights: bool = False,
+) -> Any:
+    """Gives each node the sum of its sources' values, weighted by the softmax of its incoming edges' scores.
+
+    Args:
+        scores: `(edges, heads)`. An edge with a score of -inf gets weight 0.
+        values: `(sources, heads, channels)`.
+        source: Each edge's row of `values`, as a 1-D index or a `Groups`.
+        groups: Each edge's destination, as a 1-D index or a `Groups`.
+        size: The number of destinations. By default, the largest plus one.
+        dropout: The probability of dropping a weight; pass 0 outside training. It draws from the global generator of
+            PyTorch or NumPy.
+        return_weights: Also return the `(edges, heads)` weights, after dropout and in the edges' own order.
+
+    Returns:
+        `(size, heads, channels)`, with 0 for a node that has no incoming edge; or that and the weights.
+
+    Example:
+        >>> graph_attention([[0.0], [0.0]], [[[2.0]], [[4.0]]], source=[0, 1], groups=[1, 1])[:, 0, 0]
+        array([0., 3.])
+    """
+    backend = backend_of(scores)
+    scores, values, source, groups = _weighted(backend, "scores", scores, values, source, groups, size)
+    dropout = fraction(dropout, "dropout")
+    weights = backend.softmax(scores, None, groups, 0, 1.0, False)
+    if dropout:
+        weights = backend.dropout(weights, dropout)
+    result = backend.aggregate(weights, values, source, groups)
+    return (result, weights) if return_weights else result
+
+
+def edge_aggregate(weights: Any, values: Any, source: Any, groups: Any, *, size: int | None = None) -> Array:
+    """Gives each node the sum of `weights[edge, :, None] * values[source[edge]]` over its incoming edges.
+
+    This is `graph_attention` without the softmax, and takes its arguments.
+
+    Example:
+        >>> edge_aggregate([[1.0], [10.0]], [[[2.0]], [[4.0]]], source=[0, 1], groups=[0, 0])
+        array([[[42.]]])
+    """
+    backend = backend_of(weights)
+    return backend.aggregate(*_weighted(backend, "weights", weights, values, source, groups, size))
+
+
+def dot_product_scores(query: Any, key: Any, source: Any, groups: Any, *, scale: float = 1.0) -> Array:
+    """Returns `scale * sum(query[groups] * key[source], -1)`, of shape `(edges, heads)`.
+
+    Args:
+        query: `(destinations, heads, channels)`.
+        key: `(sources, heads, channels)`.
+        source: Each edge's row of `key`, as a 1-D index or a `Groups`.
+        groups: Each edge's row of `query`, likewise.
+        scale: Transformers use `channels ** -0.5`.
+
+    Example:
+        >>> dot_product_scores([[[1.0, 2.0]]], [[[3.0, 4.0]]], source=[0], groups=[0])
+        array([[11.]])
+    """
+    backend = backend_of(query)
+    query, key = _floats(backend, query=query, key=key)
+    scores = backend.dot_scores(query, key, *_scored_ends(backend, query, key, source, groups))
+    return scores if (scale := number(scale, "scale")) == 1 else backend.astype(scores * scale, scores.dtype)
+
+
+def gatv2_scores(
+    query: Any, key: Any, attention: Any, source: Any, groups: Any, *, negative_slope: float = 0.2, edge: Any = None
+) -> Array:
+    """Returns `sum(attention * leaky_relu(query[groups] + key[source] + edge), -1)`, of shape `(edges, heads)`.
+
+    With one channel and an `attention` of 1, this is the score of the original GAT.
+
+    Args:
+        query: `(destinations, heads, channels)`.
+        key: `(sources, heads, channels)`.
+        attention: `(heads, channels)`.
+        source: Each edge's row of `key`, as a 1-D index or a `Groups`.
+        groups: Each edge's row of `query`, likewise.
+        negative_slope: The slope of `leaky_relu` below 0.
+        edge: `(edges, heads, channels)`: projected edge features, if there are any.
+
+    Example:
+        >>> gatv2_scores([[[1.0, -9.0]]], [[[3.0, 4.0]]], [[1.0, 1.0]], source=[0], groups=[0])
+        array([[3.]])
+    """
+    backend = backend_of(query)
+    query, key, attention, edge = _floats(backend, query=query, key=key, attention=attention, edge=edge)
+    source, groups = _scored_ends(backend, query, key, source, groups)
+    _require_shape(attention, "attention", tuple(query.shape[1:]), "(heads, channels)")
+    if edge is not None:
+        _require_shape(edge, "edge", (groups.length, *query.shape[1:]), "(edges, heads, channels)")
+    return backend.additive_scores(
+        query, key, edge, attention, source, groups, number(negative_slope, "negative_slope")
+    )
+
+
+def _floats(backend: Backend, **named: Any) -> list[Array]:
+    """Returns the arguments in the kind of the first and in one float type. A list takes the type of the others."""
+    name, first = next(iter(named.items()))
+    first = backend.as_data(first, name)
+    read = {name: each if each is None else backend.as_companion(each, first, name) for name, each in named.items()}
+    typed = [read[name] for name, each in named.items() if hasattr(each, "dtype") and backend.kind(read[name]) == "f"]
+    dtype = functools.reduce(backend.promote, [each.dtype for each in typed] or [backend.default_float()])
+    return [each if each is None else backend.astype(each, dtype) for each in read.values()]
+
+
+def _weighted(
+    backend: Backend, name: str, weights: Any, values: Any, source: Any, groups: Any, size: Any
+) -> tuple[Array, Array, Partition, Partition]:
+    weights, values = _floats(backend, **{name: weights, "values": values})
+    if weights.ndim != 2 or values.ndim != 3 or weights.shape[1] != values.shape[1]:
+        raise ValueError(
+            f"{name} has shape {tuple(weights.shape)} and values has shape {tuple(values.shape)}, but they must be "
+            "(edges, heads) and (sources, heads, channels). For one head, add an axis of length 1."
+        )
+    edges = weights.shape[0]
+    source = _end(backend, source, "source", values, edges)
+    return weights, values, source, as_partition(backend, groups, size, weights, edges, keeps=True)
+
+
+def _scored_ends(backend: Backend, query: Array, key: Array, source: Any, groups: Any) -> tuple[Partition, Partition]:
+    if query.ndim != 3 or query.shape[1:] != key.shape[1:]:
+        raise ValueError(
+            f"query has shape {tuple(query.shape)} and key has shape {tuple(key.shape)}, but they must be "
+            "(destinations, heads, channels) and (sources, heads, channels)."
+        )
+    source, groups = _end(backend, source, "source", key, None), _end(backend, groups, "groups", query, None)
+    if source.length != groups.length:
+        raise ValueError(f"source has {source.length} entries and groups has {groups.length}. Give both one per edge.")
+    return source, groups
+
+
+def _end(backend: Backend, index: Any, name: str, nodes: Array, edges: int | None) -> Partition:
+    if isinstance(index, Groups) and index.size != nodes.shape[0]:
+        raise ValueError(
+            f"{name} has {index.size} groups, but it selects from data of shape {tuple(nodes.shape)}. "
+            f"Build it with size={nodes.shape[0]}."
+        )
+    return as_partition(backend, index, nodes.shape[0], nodes, edges, name, keeps=True)
+
+
+def _require_shape(x: Array, name: str, shape: tuple[int, ...], meaning: str) -> None:
+    if x.shape != shape:
+        raise ValueError(f"{name} has shape {tuple(x.shape)}, but it must be {meaning}, here {shape}.")

@@ -1,0 +1,200 @@
+"""Scores and weighted sums over the edges of a graph, with no temporary of `edges x heads x channels`.
+
+Edges are walked group by group, so that only the source's row is fetched at random. A vector holds `ROWS` heads of
+`WIDTH` channels each, or part of one head.
+"""
+
+import functools
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._types import Array, Partition
+from . import memory, reducers
+from .compiler import jitted, setting
+from .kernel import TASK_WORK, Kernel, ceil_div
+from .lines import ORDER_PADDING, RUN
+from .merging import merge_pieces
+from .partitions import plan_of
+from .pieces import Pieces, first_piece, whole_groups
+from .pointers import Pointer, load, prefetch, present, store
+from .rows import load_stretched, sum_rows
+from .settings import LANES, MOST_REGISTERS, REAL, ROW, ROWS, WIDE, WIDTH, computed_as, register_lanes, vector_settings
+from .vectors import Vector, VectorType, cast, fma, select
+
+VISIT = setting("VISIT")
+ADDITIVE = setting("ADDITIVE")  # GATv2's score or its gradient, in place of a dot product or weighted sum.
+
+_LONGEST, _PIECE = RUN * RUN, 16 * RUN
+_MOST_TASKS = 512
+_ONE = VectorType("int64", 1)
+_VALUES_AHEAD = ORDER_PADDING // 2  # The source's number must have arrived before its row can be asked for.
+
+
+class Edges(NamedTuple):
+    order: Pointer
+    source: Pointer
+    length: int
+    heads: int
+    channels: int
+    slope: float
+    weights: Pointer  # `(edges, heads)`: read by a sum, and written by a score.
+    values: Pointer  # `(sources, heads, channels)`
+    own: Pointer  # `(groups, heads, channels)`
+    extra: Pointer  # `(edges, heads, channels)`
+    attention: Pointer  # `(heads, channels)`
+
+
+@jitted
+def _edge_at(edges: Edges, row: int) -> int:
+    return edges.order[row] if present(edges.order) else row
+
+
+@jitted
+def _look_ahead(edges: Edges, row: int) -> None:
+    if row + ORDER_PADDING < edges.length:
+        later, inner = _edge_at(edges, row + ORDER_PADDING), edges.heads * edges.channels
+        prefetch(_ONE, edges.source + later)
+        prefetch(_ONE, edges.weights + later * edges.heads)
+        values = edges.values + edges.source[_edge_at(edges, row + _VALUES_AHEAD)] * inner
+        for column in range(0, inner, LANES):
+            prefetch(REAL, values + column)
+
+
+@jitted
+def _lanes_used(edges: Edges, head: int, channel: int) -> int:
+    return (edges.heads - head) * WIDTH if ROWS > 1 else edges.channels - channel
+
+
+@jitted
+def _leaky(z: Vector, value: Vector, edges: Edges) -> Vector:
+    return select(z > 0, value, value * edges.slope)
+
+
+@jitted
+def _score(edges: Edges, start: int, stop: int, group: int, _: Pointer, __: Pointer) -> None:
+    inner = edges.heads * edges.channels
+    for row in range(start, stop):
+        _look_ahead(edges, row)
+        edge = _edge_at(edges, row)
+        values, own = edges.values + edges.source[edge] * inner, edges.own + group * inner
+        for head in range(0, edges.heads, ROWS):
+            total = cast(REAL, 0)
+            for channel in range(0, WIDTH if ROWS > 1 else edges.channels, WIDTH):
+                column, count = head * edges.channels + channel, _lanes_used(edges, head, channel)
+                a, b = load(REAL, values + column, count), load(REAL, own + column, count)
+                if ADDITIVE:
+                    z = a + b + load(REAL, edges.extra + edge * inner + column, count, -0.0)
+                    a, b = _leaky(z, z, edges), load(REAL, edges.attention + column, count)
+                total = fma(a, b, total)
+            store(edges.weights + edge * edges.heads + head, sum_rows(total, ROW), edges.heads - head)
+
+
+@jitted
+def _sum(edges: Edges, start: int, stop: int, group: int, out: Pointer, attention_gradient: Pointer) -> None:
+    inner = edges.heads * edges.channels
+    for head in range(0, edges.heads, ROWS):
+        for channel in range(0, WIDTH if ROWS > 1 else edges.channels, WIDTH):
+            column, count = head * edges.channels + channel, _lanes_used(edges, head, channel)
+            own, total = load(REAL, edges.own + group * inner + column, count), cast(REAL, 0)
+            for first in range(start, stop, RUN):
+                run = cast(REAL, 0)
+                for row in range(first, first + RUN if first + RUN < stop else stop):
+                    if column == 0:
+                        _look_ahead(edges, row)
+                    edge = _edge_at(edges, row)
+                    weight = load_stretched(REAL, ROW, edges.weights + edge * edges.heads + head, edges.heads - head, 0)
+                    value = load(REAL, edges.values + edges.source[edge] * inner + column, count)
+                    if ADDITIVE:
+                        z = value + own + load(REAL, edges.extra + edge * inner + column, count, -0.0)
+                        run += _leaky(z, weight, edges)
+                    else:
+                        run = fma(weight, value, run)
+                total += run
+            if ADDITIVE:
+                # leaky_relu(z) is z times its slope, so each term of z gives its own part of this gradient.
+                part = cast(WIDE, select(total == 0, 0.0, total * own))
+                store(attention_gradient + column, load(WIDE, attention_gradient + column, count) + part, count)
+                total *= load(REAL, edges.attention + column, count)
+            store(out + column, total, count)
+
+
+@Kernel
+def _walk(task: int, pieces: Pieces, owners: Pointer, edges: Edges, out: Pointer, partials: Pointer) -> None:
+    inner = edges.heads * edges.channels
+    for piece in range(first_piece(pieces, task), first_piece(pieces, task + 1)):
+        start, stop = pieces.bounds[piece], pieces.bounds[piece + pieces.gap]
+        if stop - start <= pieces.longest:
+            group = owners[piece] if present(owners) else piece
+            VISIT(edges, start, stop, group, out + piece * inner, partials + task * inner)
+
+
+@functools.cache
+def _kernel(visit: Any, additive: bool, format: str, heads: int, channels: int) -> Kernel:
+    most = register_lanes(format) * MOST_REGISTERS * (1 if additive and visit is _sum else 2)
+    width = min(1 << max(channels - 1, 0).bit_length(), most)
+    rows = min(1 << (heads - 1).bit_length(), most // width) if width == channels else 1
+    return _walk.bind(**vector_settings(format, rows * width, width), VISIT=visit, ADDITIVE=additive)
+
+
+def _run(visit: Any, out: Array, source: Partition, groups: Partition, slope: float, *operands: Array) -> Array:
+    """Visits all edges, with the operands of `Edges`. For GATv2's gradient, returns the part of `attention`."""
+    weights, values, _, _, attention = operands
+    segments, (_, heads, channels), format = plan_of(groups).segments(), values.shape, memory.FORMATS[values.dtype]
+    shape = (groups.length, heads, channels, slope)
+    edges = Edges(segments.order, plan_of(source).index(), *shape, *map(memory.contiguous, operands))
+    kernel, inner = _kernel(visit, attention is not None, format, heads, channels), heads * channels
+    work, parts = groups.length * inner, []
+
+    def launch(pieces: Pieces, owners: Array, target: Array) -> None:
+        partials = np.zeros((pieces.tasks, inner)) if attention is not None and out is not None else None
+        kernel(pieces.tasks, work, weights, pieces, owners, edges, target, partials)
+        parts.append(partials)
+
+    task_rows = max(ceil_div(TASK_WORK, inner or 1), (groups.length + groups.size) // _MOST_TASKS)
+    launch(whole_groups(segments.ptr, groups.length, task_rows, _LONGEST), None, out)
+    if groups.length > _LONGEST and (cuts := segments.hubs(_LONGEST, _PIECE)):
+        table = None if out is None else np.empty((1, 1, len(cuts.owners), inner))
+        launch(cuts.pieces(ceil_div(task_rows, _PIECE)), cuts.owners, table)
+        if table is not None:
+            extras = reducers.Reduction(out)
+            merge_pieces(reducers.SUM, format, table, cuts.firsts, cuts.owners, groups.size, weights, extras)
+    return None if parts[0] is None else np.concatenate(parts).sum(0).reshape(heads, channels)
+
+
+def aggregate(weights: Array, values: Array, source: Partition, groups: Partition) -> Array:
+    """Returns each group's sum of `weights[edge, :, None] * values[source[edge]]`."""
+    out = memory.empty(values, (groups.size, *values.shape[1:]))
+    _run(_sum, out, source, groups, 0.0, weights, values, None, None, None)
+    return out
+
+
+def additive_scores(
+    own: Array, values: Array, extra: Array, attention: Array, source: Partition, groups: Partition, slope: float
+) -> Array:
+    """Returns `sum(attention * leaky_relu(own[group] + values[source] + extra), -1)` for each edge."""
+    scores = memory.empty(values, (groups.length, values.shape[1]))
+    _run(_score, None, source, groups, slope, scores, values, own, extra, attention)
+    return scores
+
+
+def dot_scores(own: Array, values: Array, source: Partition, groups: Partition) -> Array:
+    """Returns `sum(own[group] * values[source], -1)` for each edge."""
+    return additive_scores(own, values, None, None, source, groups, 0.0)
+
+
+def additive_backward(
+    grad: Array,
+    own: Array,
+    values: Array,
+    extra: Array,
+    attention: Array,
+    source: Partition,
+    groups: Partition,
+    slope: float,
+) -> tuple[Array, Array]:
+    """Returns the gradient of `own`, and the part of the gradient of `attention` that is linear in `own`."""
+    out = memory.empty(own, own.shape)
+    part = _run(_sum, out, source, groups, slope, grad, values, own, extra, attention)
+    return out, sys.modules["torch"].tensor(part.astype(computed_as(memory.FORMATS[own.dtype])), device="cpu")

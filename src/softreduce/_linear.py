@@ -1,0 +1,98 @@
+"""A linear projection and its cross-entropy, without ever holding all the logits."""
+
+from typing import Any, NamedTuple
+
+from ._arguments import backend_of, choice
+from ._losses import LOSS_REDUCTIONS, loss_companions, loss_options
+from ._projection import Head, mean_factor
+from ._types import Array, Backend
+
+
+class LinearGradients(NamedTuple):
+    hidden: Array
+    linear_weight: Array
+    linear_bias: Array | None
+
+
+def linear_cross_entropy(
+    hidden: Any,
+    linear_weight: Any,
+    target: Any,
+    *,
+    linear_bias: Any = None,
+    weight: Any = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    sample_weight: Any = None,
+    temperature: float = 1.0,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
+    return_grad: bool = False,
+) -> Any:
+    """Returns the `cross_entropy` of `hidden @ linear_weight.T + linear_bias`, with the classes on the last axis.
+
+    Rows that do not count are dropped before the product. The other options are those of `cross_entropy`.
+
+    Args:
+        hidden: `(..., features)`.
+        linear_weight: `(classes, features)`. It may be a DTensor, sharded on the classes.
+        target: Class ids of shape `(...)`, or probabilities of shape `(..., classes)`.
+        linear_bias: `(classes,)`.
+        weight: `(classes,)`: the weight of each class.
+        return_grad: Also return the gradients of `(hidden, linear_weight, linear_bias)`, with no autograd.
+
+    Example:
+        >>> print(round(linear_cross_entropy([[1.0, 2.0]], [[2.0, 0.0], [0.0, 1.0]], [1]), 4))
+        0.6931
+    """
+    backend = backend_of(hidden)
+    choice(reduction, LOSS_REDUCTIONS, "reduction")
+    options = loss_options(ignore_index, label_smoothing, temperature, softcap, z_loss)
+    if backend.is_sharded(hidden) or backend.is_sharded(linear_weight):
+        from ._distributed import sharded_linear_cross_entropy
+
+        given = Head(hidden, linear_weight, linear_bias, target, weight, sample_weight)
+        return sharded_linear_cross_entropy(given, reduction, options, return_grad)
+    hidden, linear_weight, linear_bias = checked_projection(backend, hidden, linear_weight, linear_bias)
+    rows, wider = hidden.shape[:-1], linear_weight if linear_weight.itemsize > hidden.itemsize else hidden
+    companions = loss_companions(
+        backend, wider, (*rows, linear_weight.shape[0]), len(rows), target, weight, sample_weight
+    )
+    head = Head(hidden, linear_weight, linear_bias, *companions)
+    if not rows:
+        head = head._replace(hidden=head.hidden[None], target=head.target[None])
+        head = head if sample_weight is None else head._replace(sample_weight=head.sample_weight[None])
+    if return_grad:
+        loss, denominator, gradients = backend.linear_loss_with_grad(head, reduction != "none", options)
+    else:
+        loss, denominator = backend.linear_loss(head, reduction != "none", options)
+    factor = mean_factor(denominator) if reduction == "mean" else 1
+    loss = backend.unbox(loss.reshape(rows)) if reduction == "none" else loss * factor
+    if not return_grad:
+        return loss
+    for at, gradient in enumerate(gradients):
+        if gradient is not None:
+            gradient *= factor
+            gradients[at] = backend.astype(gradient, head[at].dtype)
+    return loss, LinearGradients(gradients[0].reshape(*rows, head.weight.shape[1]), *gradients[1:])
+
+
+def checked_projection(backend: Backend, hidden: Any, linear_weight: Any, linear_bias: Any) -> tuple[Array, ...]:
+    hidden = backend.as_float(backend.as_data(hidden, "hidden"))
+    weight = backend.as_companion(linear_weight, hidden, "linear_weight")
+    if weight.ndim != 2 or hidden.ndim == 0 or hidden.shape[-1] != weight.shape[1]:
+        raise ValueError(
+            f"hidden has shape {tuple(hidden.shape)} and linear_weight has shape {tuple(weight.shape)}, but they "
+            "must be (..., features) and (classes, features). Transpose the weight, or reshape hidden."
+        )
+    if backend.kind(weight) != "f" or not hasattr(linear_weight, "dtype"):
+        weight = backend.astype(weight, hidden.dtype)
+    if linear_bias is None:
+        return hidden, weight, None
+    bias = backend.as_companion(linear_bias, hidden, "linear_bias")
+    if bias.shape != weight.shape[:1]:
+        raise ValueError(
+            f"linear_bias has shape {tuple(bias.shape)}, but it needs ({weight.shape[0]},): one per class."
+        )
+    return hidden, weight, bias if backend.kind(bias) == "f" else backend.astype(bias, weight.dtype)

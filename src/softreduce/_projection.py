@@ -1,0 +1,106 @@
+"""The loss of a linear head and its gradients, from one chunk of logits at a time, for either backend."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ._types import Array, Backend, LossOptions, Shard
+
+# The bytes of a chunk of logits, and the elements of a block of the weight, which bounds every temporary.
+_ON_CPU = (96 * 2**20, 2**21)
+_ON_DEVICE = (2**30, 2**26)
+_MOST_ROWS = 4096
+
+
+class Head(NamedTuple):
+    """The tensors of `linear_cross_entropy`. `hidden` has at least one leading axis."""
+
+    hidden: Array
+    weight: Array
+    bias: Array
+    target: Array
+    class_weight: Array
+    sample_weight: Array
+
+
+class Split(NamedTuple):
+    """How the vocabulary is divided among ranks."""
+
+    shard: Shard
+    widest: int  # The most classes on any rank, so that all ranks cut the same chunks.
+    exchange: Callable[[Array], Array]  # Stacks the summaries of all ranks.
+
+
+def project(
+    backend: Backend,
+    engine: Any,
+    head: Head,
+    options: LossOptions,
+    dtype: Any,
+    wanted: tuple[bool, ...],
+    upstream: Array = None,
+    split: Split | None = None,
+) -> tuple[Array, Array, list[Array]]:
+    """Returns each row's loss, the mean's denominator, and the `wanted` gradients of hidden, weight and bias.
+
+    The products run in `dtype`. The gradients are those of `sum(upstream * losses)`, in at least float32.
+    """
+    hidden, weight, bias, target, class_weight, sample_weight = head
+    (classes, width), rows, soft = weight.shape, tuple(hidden.shape[:-1]), target.ndim == hidden.ndim
+    shard, widest, exchange = split or (Shard(0, classes), classes, lambda summary: summary[None])
+    real = backend.float64 if dtype.itemsize == 8 else backend.float32
+    counted = (
+        None
+        if soft
+        else backend.checked_ids(target, shard.classes, "target", options.ignore_index) != options.ignore_index
+    )
+    if sample_weight is not None:
+        counted = sample_weight != 0 if counted is None else counted & (sample_weight != 0)
+    places = backend.places(counted, rows, hidden)
+    count = places[0].shape[0]
+
+    chunk_bytes, block_elements = _ON_CPU if backend.is_on_cpu(hidden) else _ON_DEVICE
+    row_bytes = widest * (dtype.itemsize + soft * target.itemsize) + 4 * width * real.itemsize
+    chunks = -(-count // max(1, min(_MOST_ROWS, chunk_bytes // (row_bytes or 1))))
+    span = max(256, block_elements // (width or 1) // 256 * 256)
+    blocks = [slice(first, first + span) for first in range(0, classes, span)]
+    buffer = backend.empty(hidden, (-(-count // (chunks or 1)), classes), dtype)
+    losses, denominator = backend.zeros(hidden, rows, real), backend.zeros(hidden, (), backend.widest_float(hidden))
+    of_hidden = backend.zeros(hidden, hidden.shape, real) if wanted[0] else None
+    of_weight = (backend.empty if chunks else backend.zeros)(hidden, weight.shape, real) if wanted[1] else None
+    of_bias = backend.zeros(hidden, (classes,), real) if wanted[2] else None
+
+    for chunk in range(chunks):
+        at = tuple(each[count * chunk // chunks : count * (chunk + 1) // chunks] for each in places)
+        inputs, targets = backend.astype(hidden[at], dtype), target[at]
+        factors = None if sample_weight is None else sample_weight[at]
+        logits = buffer[: inputs.shape[0]]
+        for block in blocks:
+            backend.multiply(logits[:, block], inputs, backend.astype(weight[block], dtype).T, False)
+        if bias is not None:
+            logits += backend.astype(bias, dtype)
+        summaries = exchange(engine.loss_summary(logits, targets, class_weight, 1, options, shard))
+        ids = None if soft else targets
+        loss, state = engine.loss_from_summaries(summaries, ids, class_weight, factors, shard.classes, "none", options)
+        losses[at] = loss
+        denominator += state[-1]
+        if not any(wanted):
+            continue
+        pulls = backend.zeros(loss, loss.shape, real) + 1 if upstream is None else upstream[at]
+        arguments = (targets, class_weight, factors, None, 1, "none", options, shard)
+        slopes = engine.cross_entropy_backward(pulls, state, logits, *arguments, out=logits)
+        of_inputs = backend.zeros(hidden, inputs.shape, real) if wanted[0] else None
+        for block in blocks:
+            if of_inputs is not None:
+                backend.multiply(of_inputs, slopes[:, block], backend.astype(weight[block], dtype), True)
+            if of_weight is not None:
+                backend.multiply(of_weight[block], slopes[:, block].T, inputs, chunk > 0)
+            if of_bias is not None:
+                of_bias[block] += slopes[:, block].sum(0, dtype=real)
+        if of_hidden is not None:
+            of_hidden[at] = of_inputs
+    return losses, backend.astype(denominator, real), [of_hidden, of_weight, of_bias]
+
+
+def mean_factor(denominator: Array) -> Array:
+    """Returns `1 / denominator`, and 0 for a mean over nothing."""
+    return (denominator != 0) / (denominator + (denominator == 0))

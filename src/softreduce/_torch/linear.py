@@ -1,0 +1,152 @@
+"""The loss of a linear head on tensors.
+
+A summed loss gets its gradients in the forward pass, so that the logits are computed once and the backward pass only
+scales them. With a loss for each row, the backward pass computes the logits again.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
+
+from .._projection import Head, Split, project
+from .._types import LossOptions
+from . import formulas
+from .operator import Primitive
+from .routing import engine_of, is_plain
+from .tensors import accumulator, needs_grad, widest_float
+
+_PARAMETERS = (
+    "Tensor hidden, Tensor weight, Tensor? bias, Tensor target, Tensor? class_weight, Tensor? sample_weight, "
+    "bool summed, LossOptions options, ScalarType dtype, bool[] wanted"
+)
+
+
+def product_dtype(head: Head) -> torch.dtype:
+    dtype, device = torch.promote_types(head.hidden.dtype, head.weight.dtype), head.hidden.device.type
+    if dtype is not torch.float64 and device != "meta" and torch.is_autocast_enabled(device):
+        return torch.get_autocast_dtype(device)
+    return dtype
+
+
+def _run(arguments: Any, upstream: Tensor | None, split: Split | None) -> tuple[Tensor, Tensor, list[Tensor]]:
+    head, (_, options, dtype, wanted) = Head(*arguments[:6]), arguments[6:]
+    # A CPU without instructions for a half-precision product emulates it, several times slower than float32.
+    if head.hidden.is_cpu and not (dtype is torch.bfloat16 and torch.cpu._is_avx512_bf16_supported()):
+        dtype = accumulator(dtype)
+    backend = sys.modules[__package__]
+    with torch.no_grad(), torch.autocast(head.hidden.device.type, enabled=False):
+        losses, denominator, gradients = project(
+            backend, engine_of(head.hidden), head, options, dtype, wanted, upstream, split
+        )
+    return losses, denominator, [losses.new_empty(0) if each is None else each for each in gradients]
+
+
+def forward(*arguments: Any, split: Split | None = None) -> tuple[Tensor, ...]:
+    losses, denominator, gradients = _run(arguments, None, split)
+    return losses.sum(dtype=widest_float(losses)).to(losses.dtype) if arguments[6] else losses, denominator, *gradients
+
+
+def backward(grad: Tensor, *arguments: Any, split: Split | None = None) -> tuple[Tensor, ...]:
+    return tuple(_run(arguments, grad.expand(arguments[0].shape[:-1]), split)[2])
+
+
+def _formula(*arguments: Any) -> tuple[Tensor, Tensor]:
+    (hidden, weight, bias, target, class_weight, sample_weight), (summed, options, dtype, _) = (
+        arguments[:6],
+        arguments[6:],
+    )
+    if target.ndim != hidden.ndim:
+        hidden = hidden.masked_fill((target == options.ignore_index).unsqueeze(-1), 0)
+    if sample_weight is not None:
+        hidden = hidden.masked_fill((sample_weight == 0).unsqueeze(-1) & ~hidden.isfinite(), 0)
+    real = accumulator(dtype)
+    with torch.autocast("cpu" if hidden.is_meta else hidden.device.type, enabled=False):
+        logits = torch.nn.functional.linear(hidden.to(real), weight.to(real), None if bias is None else bias.to(real))
+    reduction = "sum" if summed else "none"
+    loss, state = formulas.cross_entropy(
+        logits, target, class_weight, sample_weight, None, logits.ndim - 1, reduction, options
+    )
+    return loss, state[-1]
+
+
+def _backward_formula(grad: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:
+    bias = weight.new_zeros(weight.shape[0]) if bias is None else bias
+    return torch.func.vjp(lambda *inputs: _formula(*inputs, *rest)[0], hidden, weight, bias)[1](grad)
+
+
+def _fake_gradients(*arguments: Any) -> tuple[Tensor, ...]:
+    (hidden, weight), (dtype, wanted) = arguments[:2], arguments[8:]
+    shapes = zip((hidden.shape, weight.shape, weight.shape[:1]), wanted, strict=True)
+    return tuple(
+        hidden.new_empty(shape if is_wanted else (0,), dtype=accumulator(dtype)) for shape, is_wanted in shapes
+    )
+
+
+def _fake(*arguments: Any) -> tuple[Tensor, ...]:
+    gradients = _fake_gradients(*arguments)
+    loss = gradients[0].new_empty(() if arguments[6] else arguments[0].shape[:-1])
+    return loss, loss.new_empty(()), *gradients
+
+
+def save(ctx: Any, arguments: Any, results: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*arguments[:6])
+    ctx.options = arguments[6:9]
+    ctx.gradients = results[2:] if tuple(arguments[9]) == ctx.needs_input_grad[:3] else None
+
+
+def gradient(ctx: Any, grad: Tensor, recompute: Callable[..., Any]) -> tuple[Tensor | None, ...]:
+    inputs, wanted = ctx.saved_tensors, ctx.needs_input_grad[:3]
+    # They are handed over and not copied, so a second backward pass must compute its own.
+    gradients, ctx.gradients = ctx.gradients, None
+    if gradients is None or torch.is_grad_enabled():
+        gradients = recompute(grad, *inputs, *ctx.options, list(wanted))
+    else:
+        in_place = is_plain(grad) and not is_legacy_batchedtensor(grad)
+        gradients = [each.mul_(grad) if in_place else each * grad for each in gradients]
+    return tuple(
+        each.to(x.dtype) if is_wanted else None for each, x, is_wanted in zip(gradients, inputs, wanted, strict=False)
+    )
+
+
+linear_backward = Primitive(
+    "linear_cross_entropy_backward",
+    "Tensor grad, " + _PARAMETERS,
+    outputs=3,
+    kernel=backward,
+    formula=_backward_formula,
+    fake=lambda grad, *arguments: _fake_gradients(*arguments),
+)
+linear = Primitive(
+    "linear_cross_entropy",
+    _PARAMETERS,
+    outputs=5,
+    kernel=forward,
+    formula=_formula,
+    fake=_fake,
+    save=save,
+    backward=lambda ctx, grad: gradient(ctx, grad, linear_backward),
+    differentiable=3,
+)
+
+
+def arguments_of(head: Head, summed: bool, options: LossOptions) -> tuple[Any, ...]:
+    wanted = [summed and each is not None and needs_grad(each) for each in head[:3]]
+    return *head, summed, options, product_dtype(head), wanted
+
+
+def linear_loss(head: Head, summed: bool, options: LossOptions) -> tuple[Tensor, Tensor]:
+    """Returns the loss, summed or of each row, and the mean's denominator."""
+    return linear(*arguments_of(head, summed, options))[:2]
+
+
+def linear_loss_with_grad(head: Head, summed: bool, options: LossOptions) -> tuple[Tensor, Tensor, list[Any]]:
+    head = Head(*[each if each is None else each.detach() for each in head])
+    wanted = [each is not None for each in head[:3]]
+    arguments = (*head, summed, options, product_dtype(head), wanted)
+    loss, denominator, *gradients = linear(*arguments)
+    gradients = gradients or linear_backward(torch.ones_like(loss), *arguments)  # The formula gives none.
+    return loss, denominator, [each if is_wanted else None for each, is_wanted in zip(gradients, wanted, strict=True)]

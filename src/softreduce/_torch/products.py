@@ -1,0 +1,38 @@
+"""What `_projection` needs of tensors; each function has a namesake for arrays in `_numpy`."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._cpu import memory
+
+
+def is_on_cpu(x: Tensor) -> bool:
+    return x.is_cpu
+
+
+def empty(like: Tensor, shape: Any, dtype: torch.dtype) -> Tensor:
+    return memory.empty(like, shape, memory.FORMATS[dtype]) if like.is_cpu else like.new_empty(shape, dtype=dtype)
+
+
+def zeros(like: Tensor, shape: Any, dtype: torch.dtype) -> Tensor:
+    return empty(like, shape, dtype).zero_()
+
+
+def places(chosen: Tensor | None, shape: tuple[int, ...], like: Tensor) -> tuple[Tensor, ...]:
+    """Returns the coordinates of the chosen entries, or of all: a CUDA graph cannot wait for their number."""
+    if chosen is not None and not (like.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return chosen.nonzero(as_tuple=True)
+    flat = torch.arange(math.prod(shape), device=like.device)
+    return tuple(flat // max(math.prod(shape[k + 1 :]), 1) % max(length, 1) for k, length in enumerate(shape))
+
+
+def multiply(out: Tensor, a: Tensor, b: Tensor, accumulates: bool) -> None:
+    """Sets `out` to `a @ b`, or adds that to it. `out` may be float32 where the factors are half precision."""
+    if out.dtype is a.dtype:
+        out.addmm_(a, b, beta=int(accumulates))
+    else:
+        product = torch.mm(a, b, out_dtype=out.dtype) if out.is_cuda else a @ b
+        (out.add_ if accumulates else out.copy_)(product)

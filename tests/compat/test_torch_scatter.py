@@ -1,0 +1,180 @@
+"""torch_scatter's conventions, against loops over single elements and tables that can be checked by eye."""
+
+import itertools
+import math
+import os
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch_geometric.utils
+from torch.testing import assert_close
+
+from softreduce.compat import pyg
+from softreduce.compat import torch_scatter as ts
+
+X, INDEX, PTR = torch.tensor([1.0, 2, 3, 5]), torch.tensor([0, 0, 2, 2]), torch.tensor([0, 2, 2, 4])
+BY_HAND = {
+    "sum": sum,
+    "mul": math.prod,
+    "mean": lambda group: statistics.fmean(group or [0]),
+    "min": lambda group: min(group, default=0),
+    "max": lambda group: max(group, default=0),
+    "std": lambda group: statistics.stdev(group) if len(group) > 1 else 0,
+    "logsumexp": lambda group: math.log(sum(map(math.exp, group)) or 1),
+}
+
+
+def by_hand(how, src, index, dim, size):
+    src, index = src.movedim(dim, -1), ts.utils.broadcast(index, src, dim).movedim(dim, -1)
+    result = src.new_empty(*src.shape[:-1], size)
+    for *line, group in itertools.product(*map(range, result.shape)):
+        result[*line, group] = BY_HAND[how](src[*line][index[*line] == group].tolist())
+    return result.movedim(-1, dim)
+
+
+def same_scripted(function, *arguments, **options):
+    result = function(*arguments, **options)
+    assert_close(torch.jit.script(function)(*arguments, **options), result, rtol=0, atol=0)
+    return result
+
+
+@pytest.mark.parametrize("how", BY_HAND)
+@pytest.mark.parametrize("shape, dim", [((5,), 1), ((2, 5), 1), ((2, 5, 3), -2), ((1, 5, 3), 1), ((2, 1, 3), -1)])
+def test_scatter(how, shape, dim):
+    src, index = torch.randn(2, 5, 3, dtype=torch.float64), torch.randint(3, shape)
+    function, expected = getattr(ts, f"scatter_{how}"), by_hand(how, src, index, dim, 4)
+    for each in (index, ts.utils.broadcast(index, src, dim)):
+        result = same_scripted(function, src, each, dim, dim_size=4)
+        if how in ("min", "max"):
+            result, positions = result
+            padded = torch.cat([src, torch.zeros_like(src)], dim)
+            assert torch.equal(padded.gather(dim, positions), result)
+        assert result.is_contiguous()
+        assert_close(result, expected)
+
+
+@pytest.mark.parametrize("how", ["sum", "mean", "min", "max"])
+@pytest.mark.parametrize("ptr", [[[0, 2, 2, 5]], [[1, 2, 4, 4]], [[0, 1, 3, 5], [2, 2, 3, 4]]])
+def test_segments(how, ptr):
+    src, ptr = torch.randn(2, 5, 3, dtype=torch.float64, requires_grad=True), torch.tensor(ptr)
+    index = (torch.arange(5).view(5, 1) >= ptr.unsqueeze(1)).sum(2) - 1  # -1 and 3 outside the pointer
+    expected = by_hand(how, src.detach(), index, 1, 3)
+    assert_close(same_scripted(ts.segment_csr, src, ptr, reduce=how), expected)
+    assert_close(same_scripted(ts.segment_coo, src, index + 1, dim_size=5, reduce=how)[:, 1:4], expected)
+    assert torch.autograd.gradcheck(lambda src: ts.segment_csr(src, ptr, reduce=how), src, fast_mode=True)
+
+
+def test_positions_of_segments():
+    src = torch.tensor([[4, 9, 9, 1], [7, 2, 8, 3]])
+    values, positions = same_scripted(ts.segment_max_csr, src, torch.tensor([[0, 3, 3], [1, 2, 4]]))
+    assert (values.tolist(), positions.tolist()) == ([[9, 0], [2, 8]], [[1, 4], [1, 2]])
+    assert same_scripted(ts.segment_min_coo, src[0], INDEX)[1].tolist() == [0, 4, 3]
+
+
+def test_gather():
+    table, ptr = torch.tensor([[1.0, 2], [3, 4]]), torch.tensor([[0, 1, 3], [1, 2, 2]])
+    assert same_scripted(ts.gather_coo, table, torch.tensor([[0, 1, 1], [0, 0, 1]])).tolist() == [[1, 2, 2], [3, 3, 4]]
+    assert same_scripted(ts.gather_csr, table, ptr).tolist() == [[1, 2, 2], [0, 3, 0]]
+    assert same_scripted(ts.gather_csr, X[:3], PTR).tolist() == [1, 1, 3, 3]
+    assert ts.gather_csr(table, ptr, torch.full((2, 4), 9.0)).tolist() == [[1, 2, 2, 9], [9, 3, 9, 9]]
+
+
+def test_softmax():
+    src, index = torch.tensor([[3.0, 3, 0], [1, -math.inf, 1]]), torch.tensor([[1, 1, 0], [0, 0, 1]])
+    expected = torch.tensor([[0.5, 0.5, 1], [1, 0, 1]])
+    assert_close(same_scripted(ts.scatter_softmax, src, index), expected)
+    assert_close(same_scripted(ts.scatter_log_softmax, src, index), expected.log())
+
+
+@pytest.mark.parametrize(
+    "name, expected",
+    [
+        *[(name, [7, 4, 12]) for name in ("scatter_add", "segment_add_coo")],
+        *[(name, [3.5, 4, 6]) for name in ("scatter_mean", "segment_mean_coo")],
+        *[(name, [4, 4, 5]) for name in ("scatter_max", "segment_max_coo")],
+        ("scatter_min", [1, 4, 3]),
+        ("scatter_mul", [8, 4, 60]),
+        ("scatter_std", [4.5**0.5, 4, 6**0.5]),
+        ("scatter_logsumexp", [4.169846, 4, 5.407606]),
+        ("segment_add_csr", [3, 0, 8]),
+        ("segment_mean_csr", [1.5, 0, 4]),
+        ("segment_min_csr", [1, 0, 3]),
+    ],
+)
+def test_out(name, expected):
+    for function in (getattr(ts, name), torch.jit.script(getattr(ts, name))):
+        out = torch.full((3,), 4.0)
+        result = function(X, PTR if "csr" in name else INDEX, out=out)
+        assert (result[0] if isinstance(result, tuple) else result) is out
+        assert_close(out, torch.tensor(expected, dtype=out.dtype))
+        if "max" in name:
+            assert result[1].tolist() == [4, 4, 3]
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32, torch.int64])
+def test_integers_keep_their_dtype(dtype):
+    x = -X.to(dtype)
+    for result, expected in [
+        (ts.scatter(x, INDEX), [-3, 0, -8]),
+        (ts.scatter_mul(x, INDEX), [2, 1, 15]),
+        (ts.scatter_mean(x, INDEX), [-2, 0, -4]),
+        (ts.segment_mean_csr(x, PTR), [-1, 0, -4]),
+        (ts.scatter_max(x, INDEX)[0], [-1, 0, -3]),
+    ]:
+        assert_close(result, torch.tensor(expected, dtype=dtype))
+
+
+@pytest.mark.parametrize("reduce", ["add", "mean", "max"])
+def test_nothing(reduce):
+    x, none = torch.zeros(0, 0, 16, requires_grad=True), torch.zeros(0, dtype=torch.long)
+    results = [ts.scatter(x, none, 0, reduce=reduce), ts.segment_csr(x, none, reduce=reduce)]
+    for result in (*results, ts.gather_coo(x, none), ts.gather_csr(x, none)):
+        assert result.shape == torch.autograd.grad(result.sum(), x)[0].shape == x.shape
+
+
+def test_right_values_where_torch_scatter_is_wrong():
+    x = torch.tensor([1, math.nan, -math.inf, -math.inf])
+    for result in (ts.scatter_logsumexp(x, INDEX), ts.scatter_max(x, INDEX)[0]):
+        assert_close(result, torch.tensor([math.nan, 0, -math.inf]), equal_nan=True)
+    for index in (torch.tensor([[0, 2], [0, 0]]), torch.tensor([[0, 0], [-1, 0]])):
+        with pytest.raises(IndexError, match="index"):
+            ts.scatter_max(X.view(2, 2), index, dim_size=2)
+    with pytest.raises(ValueError, match="must not decrease"):
+        ts.segment_csr(X, torch.tensor([0, 3, 9]))
+    with pytest.raises(ValueError, match="does not fit"):
+        ts.scatter(X, INDEX[:3])
+
+
+@pytest.mark.parametrize("dim", [0, -1])
+def test_pyg_utilities(dim):
+    x, index, theirs = torch.randn(4, 4, dtype=torch.float64), INDEX.flip(0), torch_geometric.utils
+    for reduce in ("sum", "add", "mean", "mul", "min", "amax", "any"):
+        for each in (x, (9 * x).long()):
+            assert_close(
+                same_scripted(pyg.scatter, each, index, dim, 4, reduce), theirs.scatter(each, index, dim, 4, reduce)
+            )
+    for reduce in ("sum", "mean", "min", "max"):
+        assert_close(same_scripted(pyg.segment, x, PTR, reduce), theirs.segment(x, PTR, reduce))
+    assert_close(same_scripted(pyg.softmax, x, index, dim=dim), theirs.softmax(x, index, dim=dim))
+    assert_close(same_scripted(pyg.softmax, x, None, PTR, dim=dim), theirs.softmax(x, INDEX, dim=dim))
+
+
+def test_pyg_runs_on_the_shim():
+    code = """
+import torch, torch_geometric, torch_scatter
+from torch_scatter.composite.softmax import scatter_softmax
+from torch_scatter.scatter import scatter_sum
+from torch_scatter.testing import reductions
+from torch_scatter.utils import broadcast
+assert torch_geometric.typing.WITH_TORCH_SCATTER and torch_scatter.__version__ == "2.1.2"
+x = torch.tensor([[1.0], [2.0], [4.0]])
+assert torch_scatter.scatter(x, torch.tensor([0, 0, 1]), 0).tolist() == [[3], [4]]
+assert torch_geometric.nn.MaxAggregation()(x, ptr=torch.tensor([0, 2, 3])).tolist() == [[2], [4]]
+assert torch_geometric.utils._scatter.scatter_argmax(x[:, 0], torch.tensor([0, 0, 1])).tolist() == [1, 2]
+"""
+    shim = Path(__file__).parents[2] / "shims" / "torch-scatter"
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(shim)}, check=True)

@@ -1,0 +1,91 @@
+"""Bad input raises an error that names the argument and the cause."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import softreduce as sr
+from softreduce import Groups
+
+NODES = np.ones((2, 1, 4))
+
+# Each call gets data of shape (3, 4).
+CALLS = [
+    (lambda x: sr.group_reduce(x, [0, 5, 1], size=2), IndexError, r"groups\[1\] is 5, but the size is 2"),
+    (lambda x: sr.group_softmax(x, [0, 1, -1]), IndexError, r"groups\[2\] is -1"),
+    (lambda x: sr.group_softmax(x, np.array([0, 1, 2**64 - 1], np.uint64)), IndexError, r"groups\[2\]"),
+    (lambda x: sr.group_gather(x, [3]), IndexError, r"groups\[0\] is 3"),
+    (lambda x: sr.group_gather(x, Groups([0])), ValueError, "1 groups"),
+    (lambda x: sr.group_reduce(x, [0.0, 1.0, 1.0]), TypeError, "must hold integers"),
+    (lambda x: sr.group_reduce(x, ["a", "b", "a"]), TypeError, "from_keys"),
+    (lambda x: sr.group_reduce(x, [0, 1]), ValueError, r"covers 2 rows.*\(3, 4\)"),
+    (lambda x: sr.group_reduce(x, [[0, 1, 1]]), ValueError, "1-D"),
+    (lambda x: sr.group_reduce(x, [0, 1, 10**12]), ValueError, "from_keys.*size="),
+    (lambda x: sr.group_reduce(x, [0, 1, 1], "median"), ValueError, "reduce is 'median'"),
+    (lambda x: sr.group_reduce(x, [0, 1, 1], size=-1), ValueError, "size is -1"),
+    (lambda x: sr.group_reduce(x, Groups([0, 1, 1]), size=5), ValueError, "size is 5"),
+    (lambda x: sr.group_reduce(x, Groups.from_ptr([0, 2])), ValueError, "covers 2 rows"),
+    (lambda x: sr.softmax(x, [0, 1, 1]), TypeError, "group_softmax"),
+    (lambda x: sr.softmax(x, np.array([0, 1, 1])), TypeError, "group_softmax"),
+    (lambda x: sr.softmax(x, 2), IndexError, "axis is 2"),
+    (lambda x: sr.softmax(x, (0, -2)), ValueError, "twice"),
+    (lambda x: sr.softmax(x, 0, dim=1), TypeError, "only one"),
+    (lambda x: sr.softmax(x, temperature=0), ValueError, "temperature"),
+    (lambda x: sr.softmax(x, where=[True, False]), ValueError, r"where has shape \(2,\)"),
+    (lambda x: sr.softmax(x, where=[1, 0, 1, 1]), TypeError, "booleans"),
+    (lambda x: sr.softmax(x, out=x[:2]), ValueError, "out has shape"),
+    (lambda x: sr.softmax(x + 1j), TypeError, "complex"),
+    (lambda x: sr.cross_entropy(x, [0, 4, 1]), IndexError, r"target\[1\] is 4, but there are 4 classes"),
+    (lambda x: sr.cross_entropy(x, [0, 1, -1], [1, 1, 1, 1]), IndexError, "ignore_index=-1"),
+    (lambda x: sr.cross_entropy(x, [0, 1, 2**32], return_grad=True), IndexError, r"target\[2\]"),
+    (lambda x: sr.cross_entropy(x, [0.0, 1.0, 1.0]), TypeError, "Cast it to integers"),
+    (lambda x: sr.cross_entropy(x, [0, 1]), ValueError, r"\(2,\).*\(3, 4\)"),
+    (lambda x: sr.cross_entropy(x, [0, 1, 1], [1, 1]), ValueError, "weight has shape"),
+    (lambda x: sr.cross_entropy(x, [0, 1, 1], sample_weight=[1]), ValueError, "sample_weight has shape"),
+    (lambda x: sr.cross_entropy(x, [0, 1, 1], reduction="avg"), ValueError, "reduction is 'avg'"),
+    (lambda x: sr.cross_entropy(x, [0, 1, 1], label_smoothing=2), ValueError, "label_smoothing"),
+    (lambda x: sr.group_cross_entropy(x, x, [0, 1, 1]), ValueError, "1-D"),
+    (lambda x: sr.linear_cross_entropy(x, x.T, [0, 1, 1]), ValueError, r"\(3, 4\).*\(4, 3\)"),
+    (lambda x: sr.linear_cross_entropy(x, x, [-100, 1, 3]), IndexError, r"target\[2\] is 3"),
+    (lambda x: sr.linear_cross_entropy(x, x, [0, 1, 1], linear_bias=[1]), ValueError, "linear_bias"),
+    (lambda x: sr.graph_attention(x[:, :1], NODES, [0, 2, 1], [0, 0, 1]), IndexError, r"source\[1\] is 2"),
+    (lambda x: sr.graph_attention(x[:, :1], NODES, [0, 1], [0, 0, 1]), ValueError, "source covers 2"),
+    (lambda x: sr.graph_attention(x, NODES, [0, 1, 1], [0, 0, 1]), ValueError, r"\(edges, heads\)"),
+    (lambda x: sr.dot_product_scores(x[:, None], NODES, [0], [3]), IndexError, r"groups\[0\] is 3"),
+    (lambda x: sr.gatv2_scores(x[:, None], NODES, x, [0], [0]), ValueError, "attention has shape"),
+]
+
+
+@pytest.mark.parametrize("call, error, message", CALLS)
+def test_calls(kind, call, error, message):
+    with pytest.raises(error, match=message):
+        call(kind.make(np.ones((3, 4))))
+
+
+@pytest.mark.parametrize(
+    "call, error, message",
+    [
+        (lambda: Groups.from_ptr([0, 3, 2]), ValueError, r"ptr\[2\] is 2"),
+        (lambda: Groups.from_ptr([1, 3]), ValueError, "start at 0"),
+        (lambda: Groups.from_ptr([]), ValueError, "empty"),
+        (lambda: Groups.from_sizes([1, -1]), ValueError, r"sizes\[1\] is -1"),
+        (lambda: Groups.from_keys(["a", None]), ValueError, r"keys\[1\] is None"),
+        (lambda: Groups.from_keys(["a", np.nan]), ValueError, r"keys\[1\] is nan"),
+        (lambda: Groups.from_keys(np.array([1, np.nan])), ValueError, r"keys\[1\] is nan"),
+        (lambda: Groups.from_keys(np.array(["NaT"], "M8[D]")), ValueError, "missing"),
+        (lambda: Groups.from_keys(pd.Series(["a", pd.NA], dtype="string")), ValueError, "missing"),
+        (lambda: Groups.from_keys(["a", 1]), TypeError, "one type"),
+        (lambda: sr.softmax(np.ma.masked_invalid([1, np.nan])), TypeError, "where="),
+        (lambda: sr.softmax(np.array([1, None])), TypeError, "object"),
+        (lambda: sr.softmax([[1], [1, 2]]), ValueError, "rectangular"),
+        (lambda: sr.softmax(torch.eye(2).to_sparse()), TypeError, "sparse"),
+        (lambda: sr.softmax(torch.ones(2, requires_grad=True), out=torch.ones(2)), ValueError, "autograd"),
+        (lambda: sr.group_reduce(torch.ones(1), torch.zeros(1, dtype=int, device="meta")), ValueError, "one device"),
+        (lambda: sr.balanced_weights([0, -1]), IndexError, r"labels\[1\] is -1"),
+        (lambda: sr.set_num_threads(0), ValueError, "1 or more"),
+    ],
+)
+def test_other_input(call, error, message):
+    with pytest.raises(error, match=message):
+        call()

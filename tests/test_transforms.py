@@ -1,0 +1,257 @@
+"""Every function under PyTorch's transforms, by value against the textbook formula."""
+
+import pytest
+import torch
+from torch import func
+from torch.autograd import forward_ad
+from torch.nn import functional
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+
+import softreduce as sr
+from softreduce.compat import pyg, torch_scatter
+
+SIZE = 3
+INDEX, SOURCE = torch.tensor([2, 0, 1, 0, 2, 1, 2, 0]), torch.tensor([1, 7, 3, 3, 0, 5, 2, 6])
+GROUPS, PTR = sr.Groups(INDEX), torch.tensor([0, 3, 5, 8])
+WEIGHT, MASK = torch.tensor([1, 2, 0.5, 3], dtype=torch.float64), torch.tensor([True, False, True, True])
+MEMBERS = [torch.where(g == INDEX)[0] for g in range(SIZE)]
+ORDER = torch.cat(MEMBERS).argsort()
+
+
+def per_group(function, x):
+    return torch.stack([function(x[rows]) for rows in MEMBERS])
+
+
+def per_row(function, x):
+    return torch.cat([function(x[rows], 0) for rows in MEMBERS])[ORDER]
+
+
+def nodes(x):
+    return x.sin().unflatten(1, (2, 2))
+
+
+def capped_loss(x):
+    z = 2 * torch.tanh(x / 1.5 / 2)
+    return functional.cross_entropy(z, INDEX, label_smoothing=0.1) + 0.1 * z.logsumexp(1).square().mean()
+
+
+def reduction(how, plain):
+    return lambda x: sr.group_reduce(x, INDEX, how, size=SIZE), lambda x: per_group(plain, x)
+
+
+# Each of our calls on an (8, 4) tensor, and the same in plain PyTorch.
+FUNCTIONS = {
+    "softmax": (
+        lambda x: sr.softmax(x, temperature=2.0, where=MASK),
+        lambda x: (x / 2).masked_fill(~MASK, -1e4).softmax(1),
+    ),
+    "log_softmax": (lambda x: sr.log_softmax(x, 0), lambda x: x.log_softmax(0)),
+    "logsumexp": (lambda x: sr.logsumexp(x), lambda x: x.logsumexp(1)),
+    "group_softmax": (lambda x: sr.group_softmax(x, GROUPS), lambda x: per_row(torch.softmax, x)),
+    "group_log_softmax": (
+        lambda x: sr.group_log_softmax(x, INDEX, size=SIZE),
+        lambda x: per_row(torch.log_softmax, x),
+    ),
+    "sum": reduction("sum", lambda x: x.sum(0)),
+    "mean": reduction("mean", lambda x: x.mean(0)),
+    "prod": reduction("prod", lambda x: x.log().sum(0).exp()),
+    "min": reduction("min", lambda x: x.amin(0)),
+    "max": reduction("max", lambda x: x.amax(0)),
+    "var": reduction("var", lambda x: x.var(0, correction=0)),
+    "std": reduction("std", lambda x: x.std(0, correction=0)),
+    "group_logsumexp": reduction("logsumexp", lambda x: x.logsumexp(0)),
+    "gather": (lambda x: sr.group_gather(x, SOURCE), lambda x: x[SOURCE]),
+    "cross_entropy": (
+        lambda x: sr.cross_entropy(x, INDEX, WEIGHT),
+        lambda x: functional.cross_entropy(x, INDEX, WEIGHT.to(x.dtype)),
+    ),
+    "capped_loss": (
+        lambda x: sr.cross_entropy(x, INDEX, label_smoothing=0.1, temperature=1.5, softcap=2.0, z_loss=0.1),
+        capped_loss,
+    ),
+    "learned_target": (lambda x: sr.cross_entropy(x, x.cos()), lambda x: functional.cross_entropy(x, x.cos())),
+    "group_cross_entropy": (
+        lambda x: sr.group_cross_entropy(x[:, 0], SOURCE / 4, GROUPS),
+        lambda x: -(per_row(torch.log_softmax, x[:, 0]) * SOURCE / 4).sum() / SIZE,
+    ),
+    "linear": (
+        lambda x: sr.linear_cross_entropy(x, x.cos(), SOURCE, linear_bias=x[:, 0]),
+        lambda x: functional.cross_entropy(x @ x.cos().T + x[:, 0], SOURCE),
+    ),
+    "linear_rows": (
+        lambda x: sr.linear_cross_entropy(x, x.cos(), SOURCE, reduction="none"),
+        lambda x: functional.cross_entropy(x @ x.cos().T, SOURCE, reduction="none"),
+    ),
+    "graph_attention": (
+        lambda x: sr.graph_attention(x[:, :2], nodes(x), SOURCE, GROUPS),
+        lambda x: per_group(lambda t: t.sum(0), per_row(torch.softmax, x[:, :2])[..., None] * nodes(x)[SOURCE]),
+    ),
+    "dot_product_scores": (
+        lambda x: sr.dot_product_scores(nodes(x), nodes(2 * x), SOURCE, INDEX),
+        lambda x: (nodes(x)[INDEX] * nodes(2 * x)[SOURCE]).sum(2),
+    ),
+    "gatv2_scores": (
+        lambda x: sr.gatv2_scores(nodes(x), nodes(-2 * x), nodes(x)[0], SOURCE, INDEX, edge=nodes(3 * x)),
+        lambda x: (
+            functional.leaky_relu(nodes(x)[INDEX] + nodes(-2 * x)[SOURCE] + nodes(3 * x), 0.2) * nodes(x)[0]
+        ).sum(2),
+    ),
+    "scatter_max": (
+        lambda x: torch_scatter.scatter_max(x, INDEX[:, None].repeat(1, 4), 0, dim_size=SIZE)[0],
+        lambda x: per_group(lambda t: t.amax(0), x),
+    ),
+    "segment": (
+        lambda x: pyg.segment(x, PTR, "mean"),
+        lambda x: torch.stack([each.mean(0) for each in x.split([3, 2, 3])]),
+    ),
+}
+
+
+@pytest.fixture(params=FUNCTIONS)
+def pair(request):
+    return FUNCTIONS[request.param]
+
+
+@pytest.fixture
+def x():
+    return torch.rand(8, 4, dtype=torch.float64) + 0.1
+
+
+def scalar(function):
+    return lambda x: function(x).sin().sum()
+
+
+def with_gradient(function, x):
+    x = x.detach().requires_grad_()
+    result = function(x)
+    return result, torch.autograd.grad(result.sin().sum(), x)[0]
+
+
+def test_gradcheck(pair, x):
+    assert_close(with_gradient(pair[0], x), with_gradient(pair[1], x))
+    assert torch.autograd.gradcheck(pair[0], x.requires_grad_(), check_batched_grad=True, fast_mode=True)
+
+
+def test_double_backward(pair, x):
+    assert_close(*[torch.autograd.functional.hvp(scalar(each), x, x.cos()) for each in pair])
+
+
+def test_forward_mode(pair, x):
+    with forward_ad.dual_level():
+        assert_close(*[tuple(forward_ad.unpack_dual(each(forward_ad.make_dual(x, x.cos())))) for each in pair])
+
+
+def test_torch_func(pair, x):
+    assert_close(*[func.grad(scalar(each))(x) for each in pair])
+    assert_close(*[func.jvp(each, (x,), (x.cos(),)) for each in pair])
+    assert_close(*[func.vmap(each)(torch.stack([x, 2 * x])) for each in pair])
+    assert_close(*[func.hessian(scalar(each))(x) for each in pair])
+
+
+def test_vmap_over_indices_and_targets(x):
+    batch = torch.stack([INDEX, INDEX.flip(0)])
+    for function in (lambda ids: sr.group_softmax(x, ids, size=SIZE), lambda ids: sr.cross_entropy(x, ids)):
+        assert_close(func.vmap(function)(batch), torch.stack([function(ids) for ids in batch]))
+        with pytest.raises(IndexError):
+            func.vmap(function)(batch - 1)
+
+
+def test_checkpointing_inference_and_determinism(pair, x):
+    ours, expected = pair[0], with_gradient(pair[1], x)
+    assert_close(with_gradient(lambda x: checkpoint(ours, x, use_reentrant=False), x), expected)
+    with torch.inference_mode():
+        assert_close(ours(x.clone()), expected[0])
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_close(with_gradient(ours, x), expected)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_a_retained_graph_gives_the_same_gradient_again(pair, x):
+    loss = scalar(pair[0])(x.requires_grad_())
+    assert_close(torch.autograd.grad(loss, x, retain_graph=True), torch.autograd.grad(loss, x))
+
+
+def test_autocast(x):
+    hidden, head = x.float().requires_grad_(), torch.randn(8, 4, requires_grad=True)
+    results = []
+    for enabled in (True, False):
+        with torch.autocast("cpu", torch.bfloat16, enabled):
+            logits = hidden @ head.T
+            parts = [sr.cross_entropy(logits, SOURCE), sr.linear_cross_entropy(hidden, head, SOURCE)]
+            assert [each.dtype for each in parts] == [torch.float32] * 2
+            parts.append(sr.group_softmax(logits, INDEX).square().mean())
+            assert parts[-1].dtype == logits.dtype
+        results.append([(each.float(), torch.autograd.grad(each, head, retain_graph=True)) for each in parts])
+    assert_close(*results, rtol=0.02, atol=0.004)
+
+
+def test_meta(pair, x, monkeypatch):
+    expected = pair[1](x)
+    for name in ("INDEX", "SOURCE", "PTR", "WEIGHT", "MASK"):
+        monkeypatch.setitem(globals(), name, globals()[name].to("meta"))
+    result, gradient = with_gradient(pair[0], x.to("meta"))
+    assert (result.shape, result.dtype, gradient.shape) == (expected.shape, expected.dtype, x.shape)
+
+
+def everything(x):
+    return torch.cat([ours(x).flatten() for ours, _ in FUNCTIONS.values()])
+
+
+def everything_plain(x):
+    return torch.cat([plain(x).flatten() for _, plain in FUNCTIONS.values()])
+
+
+def test_inductor(x):
+    assert_close(with_gradient(torch.compile(everything, fullgraph=True), x), with_gradient(everything_plain, x))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export(x, strict):
+    class Everything(torch.nn.Module):
+        def forward(self, x):
+            return everything(x)
+
+    exported = torch.export.export(Everything(), (x,), strict=strict).module()
+    assert_close(with_gradient(exported, 2 * x), with_gradient(everything_plain, 2 * x))
+
+
+def test_dynamic_shapes_compile_once():
+    def step(x, index, groups, size):
+        mixed = sr.graph_attention(x[:, :2], nodes(x), index, groups).flatten(1)
+        pooled = sr.group_reduce(sr.softmax(x), index, "max", size=size) + torch_scatter.scatter_mean(
+            x, index, 0, None, size
+        )
+        return sr.cross_entropy(x, index % 4) + sr.linear_cross_entropy(x, mixed + pooled, index)
+
+    compiled = torch.compile(step, fullgraph=True, dynamic=True)
+    for rows, size, stance in [(11, 5, "default"), (29, 7, "fail_on_recompile")]:
+        x, index = torch.randn(rows, 4, dtype=torch.float64), torch.randint(size, (rows,))
+        rest = (index, sr.Groups(index, size), size)
+        with torch.compiler.set_stance(stance):
+            assert_close(*[with_gradient(lambda x, f=f, rest=rest: f(x, *rest), x) for f in (compiled, step)])
+    with pytest.raises(IndexError):
+        compiled(x.requires_grad_(), index + size, rest[1], size)
+
+
+def test_opcheck(x):
+    calls = {}
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+            if operator.namespace == "softreduce":
+                calls[operator] = arguments
+            return operator(*arguments, **options or {})
+
+    with Recorder():
+        with_gradient(everything, x)
+        sr.Groups.from_ptr(PTR).index.sum()
+    defined = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("softreduce::")}
+    assert {each.name() for each in calls} == defined - {"softreduce::scatter"}  # That one only calls the others.
+    for operator, arguments in calls.items():
+        arguments = [each.detach() if torch.is_tensor(each) else each for each in arguments]
+        arguments[0].requires_grad_(arguments[0].is_floating_point() and "backward" not in operator.name())
+        torch.library.opcheck(operator, tuple(arguments))
