@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 Array: TypeAlias = Any  # A NumPy array or a tensor; naming the union would import PyTorch.
 Backend: TypeAlias = Any  # The module `_numpy` or `_torch`.
 
+LOSS_STATE_FIELDS = 4  # The numbers that stand for one row of a loss.
+
 
 class Partition:
     """The assignment of `length` rows to `size` groups, as an index or as a pointer.
@@ -20,6 +22,7 @@ class Partition:
         self.length = length
         self.name = name  # The argument that errors blame.
         self.plan: Any = None
+        self.device_plans: dict[Any, Any] = {}  # By stream.
 
 
 class LossOptions(NamedTuple):

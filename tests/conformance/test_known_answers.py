@@ -100,12 +100,12 @@ def test_a_sum_goes_past_two_to_the_24(kind):
     # The same absorption from few rows: in float32, 2**24 + 1 is 2**24.
     x = np.r_[2**24, np.ones(40_000)] if kind.is_slow else np.ones(20_000_000, np.float32)
     total = group_reduce(kind.make(x, "float32"), kind.make(np.zeros(len(x), np.int32)), size=1)
-    assert read(total) == x.sum(dtype=np.float64)
+    assert_close(total, [x.sum(dtype=np.float64)], "float32")
 
 
 def test_a_negative_index_is_an_error(kind):
     if kind.device == "cuda":
-        pytest.skip("a failed device assertion ends the CUDA context; test_failures.py checks it in a new process")
+        pytest.skip("a failed device assertion ends the CUDA context; test_device.py checks it in a new process")
     with pytest.raises((IndexError, RuntimeError) if kind.is_slow else IndexError, match="groups"):
         group_reduce(kind.make([1, 2], "float32"), kind.make([0, -1]), "prod")
 

@@ -16,12 +16,12 @@ ROWS, CLASSES, FEATURES = (3, 7), 1000, 24
 
 
 @pytest.fixture(autouse=True)
-def _small_chunks(monkeypatch):
+def small_chunks(monkeypatch):
     for budget in ("_ON_CPU", "_ON_DEVICE"):
         monkeypatch.setattr(_projection, budget, (8 * 4 * CLASSES, 1))
 
 
-def draw(random, dtype, names, rows=ROWS):
+def draw_head(random, dtype, names, rows=ROWS):
     _, target, options = draw_loss(random, dtype, (*rows, CLASSES), len(rows), names)
     shapes = (*rows, FEATURES), (CLASSES, FEATURES), (CLASSES,)
     return [rounded(random.normal(size=shape) / 2, dtype) for shape in shapes], target, options
@@ -47,8 +47,8 @@ def call(hidden, head, bias, **options):
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
 @pytest.mark.parametrize("dtype, name", [*[("float32", name) for name in OPTIONS], ("float64", "all")])
-def test_options(kind, random, dtype, name, reduction):
-    inputs, target, options = draw(random, dtype, OPTIONS[name])
+def test_linear_options(kind, random, dtype, name, reduction):
+    inputs, target, options = draw_head(random, dtype, OPTIONS[name])
     function = partial(call, target=kind.make(target), reduction=reduction, **options)
     made = list(map(kind.make, inputs))
     loss, gradients = function(*made, return_grad=True)
@@ -68,7 +68,7 @@ def test_options(kind, random, dtype, name, reduction):
 def test_half_precision_gradients_accumulate_in_float32(kind, random, dtype):
     # The same row many times: a running half-precision sum of its gradient would stall.
     copies = 64 if kind.is_slow else 8192
-    (hidden, *head), target, _ = draw(random, dtype, (), (1,))
+    (hidden, *head), target, _ = draw_head(random, dtype, (), (1,))
     repeated = kind.make(hidden.repeat(copies, 0)), *map(kind.make, head)
     loss, gradients = call(*repeated, target=target.repeat(copies), return_grad=True)
     expected = expect([hidden, *head], target)
@@ -79,7 +79,7 @@ def test_half_precision_gradients_accumulate_in_float32(kind, random, dtype):
 
 
 def test_ignored_rows_may_hold_anything(kind, random):
-    inputs, target, options = draw(random, "float32", OPTIONS["all"])
+    inputs, target, options = draw_head(random, "float32", OPTIONS["all"])
     options["sample_weight"][0, 0] = 0
     expected = expect(inputs, target, **options)
     inputs[0][(target == -1) | (options["sample_weight"] == 0)] = np.nan
@@ -91,7 +91,7 @@ def test_ignored_rows_may_hold_anything(kind, random):
 
 @pytest.mark.parametrize("rows", [(0,), (4,), ()])
 def test_nothing_to_average(kind, random, rows):
-    inputs, _, _ = draw(random, "float32", (), rows)
+    inputs, _, _ = draw_head(random, "float32", (), rows)
     loss, gradients = call(*map(kind.make, inputs), target=np.full(rows, -100), return_grad=True)
     assert read(loss) == 0
     for found, x in zip(gradients, inputs, strict=True):

@@ -125,7 +125,7 @@ def test_overflow_stays_visible(kind):
     "dtype, length, size, arrangement",
     [("float64", 500, 60, "sorted"), ("float32", 500, 60, "unsorted"), ("float64", 90_000, 50, "sorted hub")],
 )
-def test_groups(kind, random, dtype, length, size, arrangement, soft, reduction):
+def test_grouped_loss(kind, random, dtype, length, size, arrangement, soft, reduction):
     scores, index = rounded(random.normal(size=length) * 3, dtype), draw_index(random, length, size, arrangement)
     target = random.random(length) < 0.2
     target = rounded(target * random.random(length), dtype) if soft else target

@@ -5,7 +5,6 @@ Inputs may have any strides. Results are contiguous, and of the first argument's
 
 from .edges import additive_backward, additive_scores, aggregate, dot_scores
 from .loss import cross_entropy, cross_entropy_backward, cross_entropy_with_grad, loss_from_summaries, loss_summary
-from .loss_lines import STATE_FIELDS as LOSS_STATE_FIELDS
 from .partitions import partition, plan_of
 from .reductions import extreme, extreme_backward, gather, mean_backward, reduce, reduce_backward
 from .softmax import logsumexp, logsumexp_backward, softmax, softmax_into

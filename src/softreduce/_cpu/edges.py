@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._shapes import ceil_div
 from .._types import Array, Partition
 from . import memory, reducers
 from .compiler import jitted, setting
-from .kernel import TASK_WORK, Kernel, ceil_div
+from .kernel import TASK_WORK, Kernel
 from .lines import ORDER_PADDING, RUN
 from .merging import merge_pieces
 from .partitions import plan_of

@@ -117,7 +117,3 @@ def _work(shared: Pointer) -> None:
             fetch_add(shared + _DONE, last - first)
     while fetch_add(shared + _DONE, 0) < tasks:
         pass
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .kernel import TASK_WORK, ceil_div
+from .._shapes import ceil_div, merge_axes
+from .kernel import TASK_WORK
 from .lines import RUN
 from .pieces import LINE_COST
 from .pointers import SCRATCH_VECTORS
@@ -57,7 +58,7 @@ def plan_layout(
     dense = tuple(math.prod(shape[k + 1 :]) for k in range(len(shape)))
     copies = tuple(each is not None and not _usable(shape, each, dense, axis + (not along)) for each in (a, b))
     a, b = (dense if each is None or copy else each for each, copy in zip((a, b), copies, strict=True))
-    (batch, a_batch, b_batch), *leading = _merge_axes(shape[:axis], a, b)
+    (batch, a_batch, b_batch), *leading = merge_axes(shape[:axis], a, b)
     outer, typical = math.prod(shape[:axis]), length // (size or 1)
 
     lanes = register_lanes(format)
@@ -98,14 +99,3 @@ def plan_layout(
 def _usable(shape: tuple[int, ...], strides: tuple[int, ...], dense: tuple[int, ...], first: int) -> bool:
     """Whether the axes from `first` on are contiguous."""
     return bool(strides) and all(shape[k] == 1 or strides[k] == dense[k] for k in range(first, len(shape)))
-
-
-def _merge_axes(shape: tuple[int, ...], a: tuple[int, ...], b: tuple[int, ...]) -> list[tuple[int, int, int]]:
-    """Returns the length and both strides of as few axes as describe the same elements, innermost first."""
-    axes: list[tuple[int, int, int]] = []
-    for length, a_stride, b_stride in reversed(list(zip(shape, a, b, strict=False))):
-        if axes and (a_stride, b_stride) == (axes[-1][0] * axes[-1][1], axes[-1][0] * axes[-1][2]):
-            axes[-1] = (axes[-1][0] * length, *axes[-1][1:])
-        elif length != 1:
-            axes.append((length, a_stride, b_stride))
-    return axes or [(1, 0, 0)]

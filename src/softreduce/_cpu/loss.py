@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from .. import _errors
+from .._shapes import ceil_div, row_shape
 from .._types import Array, LossOptions, Partition, Shard
 from . import memory
 from .compiler import jitted
 from .elementary import INF, log1p
 from .exponentials import poisoned
-from .kernel import Kernel, ceil_div
+from .kernel import Kernel
 from .loss_lines import STATE_FIELDS, Gradient, Loss, merge_losses, operations
 from .operation import STATE
 from .pointers import Pointer, load, load_state, present, scratch, store, store_state
@@ -117,13 +118,6 @@ def _arguments(
     return Loss(state, rows, ids, weight, first, ignore_index, 1 - smoothing, smoothing / (classes or 1), *scales)
 
 
-def _row_shape(logits: Array, groups: Partition | None, axis: int) -> tuple[int, ...]:
-    if groups is not None:
-        return (groups.size,)
-    shape = tuple(logits.shape)
-    return shape[:axis] + shape[axis + 1 :]
-
-
 def _real(logits: Array) -> str | None:
     return "float32" if logits.itemsize == 2 else None
 
@@ -172,7 +166,7 @@ def cross_entropy(
 
     The target is class ids, or has the shape of the logits. Groups come with 1-D logits and such a target.
     """
-    shape, classes = _row_shape(logits, groups, axis), logits.shape[axis]
+    shape, classes = row_shape(logits.shape, axis, groups), logits.shape[axis]
     rows = math.prod(shape)
     state = memory.empty(logits, STATE_FIELDS * rows + 1, _real(logits))
     loss = _arguments(state, rows, None if target.ndim == logits.ndim else target, weight, options, 0, classes)
@@ -216,7 +210,7 @@ def cross_entropy_with_grad(logits: Array, *arguments: Any) -> tuple[Array, Arra
 
 def loss_summary(logits: Array, target: Array, weight: Array, axis: int, options: LossOptions, shard: Shard) -> Array:
     """Returns `(STATE_FIELDS, rows)` numbers that stand for these classes of each row. `weight` has all classes."""
-    rows = math.prod(_row_shape(logits, None, axis))
+    rows = math.prod(row_shape(logits.shape, axis, None))
     summary = memory.empty(logits, (STATE_FIELDS, rows), _real(logits))
     if weight is not None:
         weight = weight[shard.first : shard.first + logits.shape[axis]]

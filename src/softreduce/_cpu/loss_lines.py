@@ -8,6 +8,7 @@ import functools
 import operator
 from typing import NamedTuple
 
+from .._types import LOSS_STATE_FIELDS as STATE_FIELDS
 from .compiler import jitted, setting
 from .elementary import INF, exp
 from .exponentials import CAPPED, across, capped, merge_exponentials, poisoned, shift_of, summarise_exponentials
@@ -17,8 +18,6 @@ from .pointers import Pointer, present
 from .rows import load_stretched
 from .settings import ALONG, KEY, LONG, REAL, ROW, ROWS, WIDTH
 from .vectors import State, Vector, any_lane, cast, lane_numbers, maximum, minimum, select
-
-STATE_FIELDS = 4
 
 SOFT = setting("SOFT")  # The second operand holds the target; otherwise `Loss.ids` does.
 SMOOTHED = setting("SMOOTHED")

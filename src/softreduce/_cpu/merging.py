@@ -3,8 +3,9 @@
 import functools
 from typing import Any
 
+from .._shapes import ceil_div
 from .._types import Array
-from .kernel import TASK_WORK, Kernel, ceil_div
+from .kernel import TASK_WORK, Kernel
 from .lines import Line
 from .operation import EMITS, FINISH, MERGE, STATE, Operation
 from .pointers import Pointer, load_state, store_state

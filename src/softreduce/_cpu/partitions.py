@@ -3,9 +3,10 @@
 import numpy as np
 
 from .. import _errors
+from .._shapes import ceil_div
 from .._types import Array, Partition
 from . import memory
-from .kernel import Kernel, ceil_div
+from .kernel import Kernel
 from .lines import ORDER_PADDING
 from .pieces import Cuts, cut
 from .pointers import Pointer, load, store

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._shapes import ceil_div
 from .compiler import jitted
-from .kernel import ceil_div
 from .pointers import Pointer
 
 LINE_COST = 8  # What starting a line costs, in rows.

@@ -1,14 +1,14 @@
 """Grouped reductions and gather, and their gradients."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from .._shapes import ceil_div, resized
 from .._types import Array, Partition
 from . import memory, reducers
 from .compiler import jitted
-from .kernel import TASK_WORK, Kernel, ceil_div
+from .kernel import TASK_WORK, Kernel
 from .operation import Operation
 from .partitions import plan_of
 from .pointers import Pointer, load, store
@@ -27,12 +27,6 @@ _REDUCERS = {
     "var": reducers.VAR,
     "std": reducers.STD,
 }
-
-
-def resized(shape: Any, axis: int, length: int) -> tuple[int, ...]:
-    lengths = list(shape)
-    lengths[axis] = length
-    return tuple(lengths)
 
 
 def _run(operation: Operation, x: Array, groups: Partition, axis: int, extras: Reduction) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._shapes import resized
 from .._types import Array, Partition
 from . import memory, reducers
 from .compiler import jitted, setting
@@ -21,7 +22,6 @@ from .exponentials import (
 from .lines import Line, Strip, per_line, put, read, write
 from .operation import Operation
 from .pointers import Pointer
-from .reductions import resized
 from .settings import REAL, WIDE, computed_as
 from .stream import spread, stream, suits
 from .sweep import sweep

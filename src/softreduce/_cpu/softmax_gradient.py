@@ -4,6 +4,7 @@ import operator
 
 import numpy as np
 
+from .._shapes import resized
 from .._types import Array, Partition
 from . import memory, reducers
 from .compiler import jitted
@@ -11,7 +12,6 @@ from .elementary import INF, exp
 from .exponentials import across
 from .lines import RUN, Line, Strip, look_ahead, put, read, write
 from .operation import Operation
-from .reductions import resized
 from .settings import REAL, WIDE, computed_as
 from .softmax import LOG, OUTPUT, Extras
 from .stream import spread, stream, suits

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from .._shapes import ceil_div
 from .._types import Array, Partition
 from . import memory
 from .compiler import setting
-from .kernel import TASK_WORK, Kernel, ceil_div
+from .kernel import TASK_WORK, Kernel
 from .merging import merge_pieces
 from .operation import MERGE, START, STATE, TERM, Operation
 from .partitions import plan_of

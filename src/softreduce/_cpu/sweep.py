@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._shapes import ceil_div
 from .._types import Array, Partition
 from . import memory
 from .compiler import setting
-from .kernel import Kernel, ceil_div
+from .kernel import Kernel
 from .layout import Geometry, Layout, plan_layout
 from .lines import STAGED, Line, Strip
 from .merging import merge_pieces

@@ -72,14 +72,15 @@ class Primitive:
             return self.operator(*self._flatten(arguments))
         for at in self.tensors:
             tensor = arguments[at]
-            if tensor is not None and (type(tensor) not in PLAIN_TYPES or tensor.is_neg()):
-                return self.operator(*self._flatten(arguments))
+            if tensor is not None:
+                if type(tensor) not in PLAIN_TYPES or tensor.is_neg():
+                    return self.operator(*self._flatten(arguments))
+                if is_legacy_batchedtensor(tensor):  # The upstream gradient of a vectorised Jacobian.
+                    return self.formula(*arguments)
         for at in self.partitions:
             groups = arguments[at]
             if groups is not None and type(groups.ptr if groups.index is None else groups.index) not in PLAIN_TYPES:
                 return self.operator(*self._flatten(arguments))
-        if is_legacy_batchedtensor(x):  # The upstream gradient of a vectorised Jacobian.
-            return self.formula(*arguments)
         return self._run(self.kernel or getattr(engine_of(x), self.name), arguments)
 
     def _run(self, kernel: Callable[..., Any], arguments: Any) -> Any:

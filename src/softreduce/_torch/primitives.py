@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from .. import _cpu
-from .._types import Partition
+from .._shapes import resized, row_shape
+from .._types import LOSS_STATE_FIELDS, Partition
 from . import formulas
 from .operator import Primitive
 from .routing import engine_of, has_engine, is_traced
@@ -19,7 +20,7 @@ def _like(x: Tensor, *_: Any) -> Tensor:
 
 
 def _resized(x: Tensor, axis: int, length: int, dtype: torch.dtype | None = None) -> Tensor:
-    return x.new_empty((*x.shape[:axis], length, *x.shape[axis + 1 :]), dtype=dtype)
+    return x.new_empty(resized(x.shape, axis, length), dtype=dtype)
 
 
 def _per_group(x: Tensor, groups: Partition | None, axis: int, *_: Any) -> Tensor:
@@ -159,10 +160,10 @@ _LOSS_PARAMETERS = (
 
 def _fake_loss(logits: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
     groups, axis, reduction = arguments[3:6]
-    rows = (*logits.shape[:axis], *logits.shape[axis + 1 :]) if groups is None else (groups.size,)
+    rows = row_shape(logits.shape, axis, groups)
     dtype = accumulator(logits.dtype)
     loss = logits.new_empty(rows if reduction == "none" else (), dtype=dtype)
-    return loss, logits.new_empty(_cpu.LOSS_STATE_FIELDS * math.prod(rows) + 1, dtype=dtype)
+    return loss, logits.new_empty(LOSS_STATE_FIELDS * math.prod(rows) + 1, dtype=dtype)
 
 
 def _save_loss(ctx: Any, arguments: Any, results: tuple[Tensor, Tensor]) -> None:

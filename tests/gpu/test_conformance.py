@@ -1,0 +1,13 @@
+"""The conformance suite, with this folder's `kind`."""
+
+import pytest
+
+from ..conformance.test_attention import *  # noqa: F403
+from ..conformance.test_known_answers import *  # noqa: F403
+from ..conformance.test_linear import *  # noqa: F403
+from ..conformance.test_losses import *  # noqa: F403
+from ..conformance.test_reductions import *  # noqa: F403
+from ..conformance.test_softmax import *  # noqa: F403
+
+# The interpreter computes masked lanes too, with NumPy.
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
