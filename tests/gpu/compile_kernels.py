@@ -27,6 +27,7 @@ def call_everything(dtype, has_hubs):
         sr.logsumexp(logits),
         *[sr.group_reduce(x, index, how) for how in ("sum", "mean", "prod", "max", "std")],
         sr.cross_entropy(logits, ids, torch.ones(classes), **options),
+        sr.cross_entropy(logits, ids),
         sr.edge_aggregate(x[:, :4], nodes, index, index),
         sr.gatv2_scores(nodes, nodes, nodes[0], index, index),
     ]

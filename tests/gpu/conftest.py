@@ -16,9 +16,8 @@ def kind(monkeypatch):
         assert "cuda" in routing.ENGINES, "Triton is missing"
         return Kind("cuda")
     monkeypatch.setitem(routing.ENGINES, "cpu", "softreduce._gpu")
-    # Small limits bring out every stage on inputs that the interpreter can manage.
+    # The interpreter pays for each program, so it gets large tiles; and few programs count as enough.
     sweep = importlib.import_module("softreduce._gpu.sweep")
-    monkeypatch.setattr(sweep, "REGISTER_BYTES", 2**14)
-    monkeypatch.setattr(sweep, "ENOUGH_PROGRAMS", 2)
-    monkeypatch.setattr(sweep, "GROUPED_TILE", 2**14)
+    for name, value in {"TILE": 2**14, "GROUPED_TILE": 2**14, "ENOUGH_PROGRAMS": 2}.items():
+        monkeypatch.setattr(sweep, name, value)
     return Kind("cpu", is_slow=True)

@@ -23,7 +23,7 @@ class Edges(NamedTuple):
     channels: Any
     slope: int
     weights: Tensor | None
-    values: Tensor
+    theirs: Tensor  # The sources' values. Triton's tuples keep the name `values` for themselves.
     own: Tensor | None
     extra: Tensor | None
     attention: Tensor | None
@@ -48,7 +48,7 @@ def _leaky(z, value, flat, valid, edges):
 def _load_product(place, edges):
     """The data is `(edges * heads, channels)`."""
     edge, column = place.outer // edges.heads, place.outer % edges.heads * edges.channels + place.row
-    value = _at(edges.values, edges.source, edge, place.at_home, column, place.valid, edges)
+    value = _at(edges.theirs, edges.source, edge, place.at_home, column, place.valid, edges)
     own = _at(edges.own, edges.group, edge, place.at_home, column, place.valid, edges)
     if edges.attention is None:
         return (value * own,)
@@ -61,7 +61,7 @@ def _load_product(place, edges):
 def _load_weighted(place, edges):
     """The data is `(edges, heads * channels)`."""
     weight = fetch(edges.weights + place.row * edges.heads + place.column // edges.channels, place.valid)
-    value = _at(edges.values, edges.source, place.row, place.walked, place.column, place.valid, edges)
+    value = _at(edges.theirs, edges.source, place.row, place.walked, place.column, place.valid, edges)
     if edges.attention is None:
         return (weight * value,)
     else:

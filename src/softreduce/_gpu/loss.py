@@ -15,6 +15,7 @@ from .._types import LOSS_STATE_FIELDS, LossOptions, Partition, Shard
 from .exponentials import INF, combine_exponentials, exp, log1p, poisoned, shift_of, tanh
 from .operands import add, bits, dense, fetch, itself, per_line, put, read, scalar, total, view_of
 from .sweep import Operation, sweep
+from .tiles import Place
 
 _FIELDS = tl.constexpr(LOSS_STATE_FIELDS)
 
@@ -27,8 +28,8 @@ class Loss(NamedTuple):
     sample_weight: Tensor | None
     first_class: int
     ignore_index: int
-    own_share: int  # This and the next five are the bits of floats; the last three may be None.
-    even_share: int
+    own_share: int  # This and the next five are the bits of floats, or None for an option that is off.
+    even_share: int | None
     scale: int
     softcap: int | None
     cap_scale: int | None
@@ -44,21 +45,34 @@ class Loss(NamedTuple):
 
 
 @triton.jit
-def _load(place, loss):
-    """Returns the capped logits, and the weighted, smoothed target."""
+def _logits(place, loss):
     z = read(loss.logits, place)
     if loss.softcap is not None:
         z = tl.where(tl.abs(z) == INF, z, tanh(z * scalar(loss.cap_scale, z)) * scalar(loss.softcap, z))
-    classes = place.row + loss.first_class
+    return z
+
+
+@triton.jit
+def _load(place, loss):
+    """Returns the capped logits, and the weighted, smoothed target."""
+    z, classes = _logits(place, loss), place.row + loss.first_class
     if loss.ids is None:
-        mass = read(loss.target, place).to(z.dtype) * scalar(loss.own_share, z) + scalar(loss.even_share, z)
+        mass = read(loss.target, place).to(z.dtype)
     else:
         ids = per_line(loss.ids, place)
-        mass = tl.where(ids == classes, scalar(loss.own_share, z), 0) + scalar(loss.even_share, z)
-        mass = tl.where(ids == loss.ignore_index, 0, mass)
+        mass = (place.row == tl.where(ids == loss.ignore_index, -1, ids - loss.first_class)).to(z.dtype)
+    if loss.even_share is not None:
+        mass = mass * scalar(loss.own_share, z) + scalar(loss.even_share, z)
+        if loss.ids is not None:
+            mass = tl.where(ids == loss.ignore_index, 0, mass)
     if loss.weight is not None:
-        mass *= fetch(loss.weight + tl.broadcast_to(classes, z.shape), place.valid).to(z.dtype)
+        mass *= fetch(loss.weight + classes, place.walked).to(z.dtype)
     return z, mass
+
+
+@triton.jit
+def _exponential(z, place, loss):
+    return z, tl.zeros_like(z)
 
 
 @triton.jit
@@ -117,6 +131,17 @@ def _finish(state, place, loss):
 
 
 @triton.jit
+def _finish_one_hot(state, place, loss):
+    """With all of a row's mass on one class, the sweep needs only the exponentials."""
+    ids = per_line(loss.ids, place)
+    counts = place.at_home & (ids != loss.ignore_index)
+    values = _load(Place(place.outer, ids, place.column, counts, counts, place.home, place.home, place.at_home), loss)
+    z, _, mass, gap = _term(values, place, loss)
+    gap += tl.where(mass == 0, 0, mass * (shift_of(state[0]) - shift_of(z)))
+    _finish((state[0], state[1], mass, gap), place, loss)
+
+
+@triton.jit
 def _load_rows(place, loss):
     losses, shares = fetch(loss.losses + place.flat, place.valid), fetch(loss.shares + place.flat, place.valid)
     return losses.to(tl.float64), shares.to(tl.float64)
@@ -157,6 +182,7 @@ def _emit_gradient(state, values, place, loss):
 
 
 _ROWS = Operation(_load, _term, _combine, (-math.inf, 0, 0, 0), finish=_finish, operands=4)
+_ONE_HOT = Operation(_logits, _exponential, combine_exponentials, (-math.inf, 0), finish=_finish_one_hot)
 _SUMMARY = _ROWS._replace(finish=_keep)
 _SHARDS = _ROWS._replace(load=_load_summaries, term=itself)
 _TOTAL = Operation(_load_rows, itself, add, (0, 0), finish=_conclude, fields=(torch.float64,) * 2, operands=4)
@@ -165,7 +191,7 @@ _GRADIENT = Operation(_load, emit=_emit_gradient)
 
 def _loss(state: Tensor, ids: Any, weight: Any, sample_weight: Any, options: LossOptions, shard: Shard) -> Loss:
     ignore_index, smoothing, scale, softcap, z_loss = options
-    shares = bits(1 - smoothing), bits(smoothing / (shard.classes or 1))
+    shares = bits(1 - smoothing), bits(smoothing / (shard.classes or 1)) if smoothing else None
     scales = (bits(1), bits(softcap), bits(scale / softcap)) if softcap else (bits(scale), None, None)
     tensors = map(dense, (ids, weight, sample_weight))
     rows = state.numel() // LOSS_STATE_FIELDS
@@ -210,7 +236,8 @@ def cross_entropy(
     rows, classes = math.prod(row_shape(logits.shape, axis, groups)), logits.shape[axis]
     state = logits.new_empty(LOSS_STATE_FIELDS * rows + 1, dtype=accumulator(logits.dtype))
     loss = _of_logits(state, logits, target, axis, weight, sample_weight, options, Shard(0, classes))
-    return _reduce(_ROWS, loss, logits, logits.shape, axis, groups, classes, reduction)
+    is_one_hot = loss.ids is not None and loss.even_share is None and classes > 0
+    return _reduce(_ONE_HOT if is_one_hot else _ROWS, loss, logits, logits.shape, axis, groups, classes, reduction)
 
 
 def cross_entropy_backward(

@@ -92,7 +92,7 @@ def sweep(operation: Operation, like: Tensor, shape: Any, axis: int, groups: Par
     elif whole_axis * columns * real.itemsize * operation.operands <= REGISTER_BYTES:
         run(ON_CHIP, 1, whole_axis, TILE)
         return
-    elif outer * blocks >= ENOUGH_PROGRAMS and length <= MOST_STEPS * long_rows:
+    elif length <= long_rows * (MOST_STEPS if outer * blocks >= ENOUGH_PROGRAMS else 2):
         run(WHOLE, 1, long_rows, 2 * TILE, length)
         return
     else:
