@@ -5,6 +5,8 @@ import operator
 import sys
 from typing import Any
 
+import numpy as np
+
 from . import _numpy
 from ._types import Array, Backend
 
@@ -13,7 +15,7 @@ UNSET: Any = type("Unset", (), {"__repr__": lambda _: "<unset>"})()
 
 def backend_of(x: Any) -> Backend:
     torch = sys.modules.get("torch")
-    if torch is None or not isinstance(x, torch.Tensor):
+    if torch is None or type(x) is np.ndarray or not isinstance(x, torch.Tensor):
         return _numpy
     import softreduce._torch as backend
 

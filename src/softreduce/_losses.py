@@ -141,6 +141,9 @@ def balanced_weights(labels: Any, num_classes: int | None = None) -> Array:
 
 
 def loss_options(ignore_index: Any, label_smoothing: Any, temperature: Any, softcap: Any, z_loss: Any) -> LossOptions:
+    are_plain = type(ignore_index) is int and type(label_smoothing) is type(temperature) is type(z_loss) is float
+    if are_plain and softcap is None and (ignore_index, label_smoothing, temperature, z_loss) == (-100, 0, 1, 0):
+        return _PLAIN
     z_loss = _arguments.number(z_loss, "z_loss")
     if not 0 <= z_loss < math.inf:
         raise ValueError(f"z_loss is {z_loss}, but it must be finite and 0 or more.")

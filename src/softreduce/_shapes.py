@@ -22,12 +22,14 @@ def resized(shape: Sequence[int], axis: int, length: int) -> tuple[int, ...]:
 
 def row_shape(shape: Sequence[int], axis: int, groups: Partition | None) -> tuple[int, ...]:
     """Returns the shape of a loss's rows, for logits of `shape`."""
-    return (*shape[:axis], *shape[axis + 1 :]) if groups is None else (groups.size,)
+    lengths = tuple(shape)
+    return lengths[:axis] + lengths[axis + 1 :] if groups is None else (groups.size,)
 
 
 def around(shape: Sequence[int], axis: int) -> tuple[int, int]:
     """Returns how many elements lie before the axis, and after it: `outer` and `inner`."""
-    return math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    lengths = tuple(shape)  # Slicing a `torch.Size` is slow.
+    return math.prod(lengths[:axis]), math.prod(lengths[axis + 1 :])
 
 
 def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> list[tuple[int, ...]]:

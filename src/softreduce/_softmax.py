@@ -59,11 +59,10 @@ def logsumexp(x: Any, axis: Axes = -1, *, keepdims: bool = False, where: Any = N
     x = backend.as_float(backend.as_data(x, "x"))
     axes = _axes(axis_or_dim(axis, dim, -1), x.ndim)
     rows, mask, position = _as_rows(backend, x, _mask(backend, where, x), axes)
+    result = backend.logsumexp(rows, mask, None, position)
     if keepdims:
-        shape = [1 if k in axes else length for k, length in enumerate(x.shape)]
-    else:
-        shape = [length for k, length in enumerate(x.shape) if k not in axes]
-    return backend.unbox(backend.logsumexp(rows, mask, None, position).reshape(shape))
+        return backend.unbox(result.reshape([1 if k in axes else length for k, length in enumerate(x.shape)]))
+    return backend.unbox(result.squeeze(position))
 
 
 def _normalise(x: Any, axis: Any, temperature: Any, where: Any, out: Any, log: bool) -> Array:

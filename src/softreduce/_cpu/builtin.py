@@ -47,6 +47,12 @@ def extend(function: Any, define: Callable[..., Definition], *accepted: tuple[An
         lower_builtin(function, *classes)(lower)
 
 
+def function_of(builder: ir.IRBuilder, function: types.Type, *arguments: types.Type) -> Callable[..., ir.Value]:
+    """Returns `emit(builder, values)` for a function that was passed as an argument."""
+    call = builder.context.typing_context.resolve_function_type(function, arguments, {})
+    return builder.context.get_function(function, call)
+
+
 def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *values: ir.Value) -> ir.Value:
     declared = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [v.type for v in values]), name)
     return builder.call(declared, values)

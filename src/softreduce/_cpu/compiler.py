@@ -1,6 +1,5 @@
 """Turns Python functions into machine code with Numba, specialised by settings."""
 
-import ctypes
 import os
 import sys
 import threading
@@ -27,7 +26,6 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
     "_nrt": False,
 }
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 _dispatchers: dict[Any, CPUDispatcher] = {}
 _engines: list[llvm.ExecutionEngine] = []  # They own the code, so they live as long as the process.
@@ -52,11 +50,20 @@ def jitted(function: Function) -> Function:
     return function
 
 
-def load_entry(body: Any, settings: Mapping[str, Any], arguments: tuple[types.Type, ...], per_task: bool = True) -> Any:
-    """Returns the C function `entry(frame, first, last)`, which calls `body(task, *arguments)` for a range of tasks.
+def load_tasks(body: Any, settings: Mapping[str, Any], arguments: tuple[types.Type, ...]) -> int:
+    """Returns the address of `entry(frame, first, last)`, which calls `body(task, *arguments)` for a range of tasks.
 
-    The frame holds the arguments, flattened, in 8 bytes each. Without `per_task`, it is `body(frame)`.
+    The frame holds the arguments, flattened, in 8 bytes each.
     """
+    return _load(body, settings, arguments, True)
+
+
+def load_function(body: Any, arguments: tuple[types.Type, ...]) -> int:
+    """Returns the address of `body` as a C function of a pointer and up to two integers."""
+    return _load(body, {}, arguments, False)
+
+
+def _load(body: Any, settings: Mapping[str, Any], arguments: tuple[types.Type, ...], per_task: bool) -> int:
     description = repr([_describe(body), [(name, _describe(settings[name])) for name in sorted(settings)], arguments])
     with _lock:
         code = cached(description, lambda: _compile(_specialise(body, settings), arguments, per_task))
@@ -64,7 +71,7 @@ def load_entry(body: Any, settings: Mapping[str, Any], arguments: tuple[types.Ty
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         _engines.append(engine)
-        return (_ENTRY if per_task else ctypes.CFUNCTYPE(None, ctypes.c_void_p))(engine.get_function_address("entry"))
+        return engine.get_function_address("entry")
 
 
 def _describe(value: Any) -> str:
@@ -96,12 +103,12 @@ def _compile(body: CPUDispatcher, arguments: tuple[types.Type, ...], per_task: b
 
     source = ir.Module()
     byte_pointer, word = cgutils.voidptr_t, ir.IntType(64)
-    entry = ir.Function(source, ir.FunctionType(ir.VoidType(), [byte_pointer, word, word]), "entry")
+    entry = ir.Function(source, ir.FunctionType(word, [byte_pointer, word, word]), "entry")
     builder = ir.IRBuilder(entry.append_basic_block())
     callee = context.declare_function(source, descriptor)
 
-    def call(values: list[ir.Value]) -> None:
-        context.call_conv.call_function(builder, callee, descriptor.restype, signature, values)
+    def call(values: list[ir.Value]) -> ir.Value:
+        return context.call_conv.call_function(builder, callee, descriptor.restype, signature, values)[1]
 
     frame, first, last = entry.args
     if per_task:
@@ -111,9 +118,9 @@ def _compile(body: CPUDispatcher, arguments: tuple[types.Type, ...], per_task: b
         )
         with cgutils.for_range(builder, last, start=first) as loop:
             call([loop.index, *values])
+        builder.ret(word(0))
     else:
-        call([frame])
-    builder.ret_void()
+        builder.ret(call(list(entry.args[: len(arguments)])))
 
     module = llvm.parse_assembly(result.library.get_llvm_str())
     module.link_in(llvm.parse_assembly(str(source)))

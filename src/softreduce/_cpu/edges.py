@@ -5,6 +5,7 @@ Edges are walked group by group, so that only the source's row is fetched at ran
 """
 
 import functools
+import operator
 import sys
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from .merging import merge_pieces
 from .partitions import plan_of
 from .pieces import Pieces, first_piece, whole_groups
 from .pointers import Pointer, load, prefetch, present, store
-from .rows import load_stretched, sum_rows
+from .rows import fold_rows, load_stretched
 from .settings import LANES, MOST_REGISTERS, REAL, ROW, ROWS, WIDE, WIDTH, computed_as, register_lanes, vector_settings
 from .vectors import Vector, VectorType, cast, fma, select
 
@@ -89,7 +90,7 @@ def _score(edges: Edges, start: int, stop: int, group: int, _: Pointer, __: Poin
                     z = a + b + load(REAL, edges.extra + edge * inner + column, count, -0.0)
                     a, b = _leaky(z, z, edges), load(REAL, edges.attention + column, count)
                 total = fma(a, b, total)
-            store(edges.weights + edge * edges.heads + head, sum_rows(total, ROW), edges.heads - head)
+            store(edges.weights + edge * edges.heads + head, fold_rows(operator.add, total, ROW), edges.heads - head)
 
 
 @jitted

@@ -1,16 +1,15 @@
 """exp, log1p and tanh on vectors, each within a few units in the last place."""
 
 import math
-from typing import Any
 
 from .compiler import jitted
-from .settings import IS_DOUBLE, REAL, WIDE
-from .vectors import Vector, absolute, cast, copysign, fma, polynomial, reinterpret, select
+from .settings import IS_DOUBLE, REAL
+from .vectors import Vector, absolute, cast, copysign, fma, maximum, polynomial, reinterpret
 
 INF = math.inf
 NAN = math.nan
 
-_LOG2_E, _LOG2_E_TAIL = 1.4426950408889634, 2.0355273740931033e-17
+_LOG2_E = 1.4426950408889634
 _LN_2 = 0.6931471805599453
 
 # Chebyshev fits of (2**f - 1) / f on [-1/2, 1/2].
@@ -26,42 +25,37 @@ _LOG_SINGLE = _LOG_DOUBLE[-5:]
 
 
 @jitted
-def exp_parts(x: Vector, scale: float) -> tuple[Vector, Vector, Any]:
-    """Returns `power`, `excess` and `underflows` for `x <= 0`, with `exp(x * scale) = power * (1 + excess)`.
+def exp_parts(x: Vector, scale: float) -> tuple[Vector, Vector]:
+    """Returns `power` and `excess`, with `exp(x * scale) = power * (1 + excess)`, which must not overflow.
 
-    The scale joins the range reduction in two parts, so a temperature costs neither time nor accuracy.
+    The scale joins the range reduction, so a temperature costs no time.
     """
-    if IS_DOUBLE:
-        mantissa, bias = 52, 1023
-        rate = cast(REAL, scale * _LOG2_E)
-        tail = fma(cast(REAL, scale), _LOG2_E, -rate) + scale * _LOG2_E_TAIL
-    else:
-        mantissa, bias = 23, 127
-        exact = cast(WIDE, scale * _LOG2_E if scale < 1e38 else 1e38)
-        rate = cast(REAL, exact)
-        tail = cast(REAL, exact - cast(WIDE, rate))
+    mantissa, bias, limit = (52, 1023, 1e300) if IS_DOUBLE else (23, 127, 1e35)
+    rate = scale * _LOG2_E
+    rate = limit if rate > limit else rate if rate > 1 / limit else 1 / limit
+    x = maximum(-bias / rate, x)  # There the power's bits are all 0.
     rounder = 1.5 * (1 << mantissa) + bias  # Adding it leaves the biased exponent in the low bits.
     rounded = fma(x, rate, rounder)
-    fraction = fma(x, tail, fma(x, rate, rounder - rounded))
+    fraction = fma(x, rate, rounder - rounded)
     if IS_DOUBLE:
         excess = fraction * polynomial(fraction, _EXP2_DOUBLE)
     else:
         excess = fraction * polynomial(fraction, _EXP2_SINGLE)
-    return reinterpret(reinterpret(rounded) << mantissa), excess, rounded <= rounder - bias
+    return reinterpret(reinterpret(rounded) << mantissa), excess
 
 
 @jitted
 def exp(x: Vector, scale: float) -> Vector:
-    """Returns `exp(x * scale)` for `x <= 0`, with 0 in place of subnormal results."""
-    power, excess, underflows = exp_parts(x, scale)
-    return select(underflows, 0.0, fma(power, excess, power))
+    """Returns `exp(x * scale)`, with 0 in place of subnormal results."""
+    power, excess = exp_parts(x, scale)
+    return fma(power, excess, power)
 
 
 @jitted
 def tanh(x: Vector, scale: float) -> Vector:
     """Returns `tanh(x * scale)`."""
-    power, excess, underflows = exp_parts(-absolute(x), 2 * scale)
-    expm1 = select(underflows, -1.0, fma(power, excess, power - 1.0))
+    power, excess = exp_parts(-absolute(x), 2 * scale)
+    expm1 = fma(power, excess, power - 1.0)
     return copysign(expm1 / (expm1 + 2.0), x)
 
 

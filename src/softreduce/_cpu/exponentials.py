@@ -8,9 +8,9 @@ from typing import Any
 
 from .compiler import jitted, setting
 from .elementary import INF, NAN, exp, tanh
-from .lines import RUN, Line, Strip, look_ahead, read, write
-from .settings import ALONG, REAL, ROW
-from .vectors import State, Vector, absolute, cast, fold, maximum, select
+from .lines import RUN, Line, Strip, across, fetch_next, look_ahead, read, write
+from .settings import REAL
+from .vectors import State, Vector, absolute, cast, maximum, select
 
 MASKED = setting("MASKED")  # The second operand is a mask.
 CAPPED = setting("CAPPED")  # The logits pass through `extras.softcap`.
@@ -46,14 +46,6 @@ def poisoned(value: Vector, peak: Vector) -> Vector:
 
 
 @jitted
-def across(merge: Any, value: Vector) -> Vector:
-    """Merges the lanes that belong to the same line."""
-    if ALONG:
-        return fold(merge, value, ROW)
-    return value
-
-
-@jitted
 def summarise_exponentials(line: Line, x: Strip, mask: Strip, out: Strip, extras: Any) -> State:
     peak = cast(REAL, -INF)
     for step in range(line.steps):
@@ -68,6 +60,7 @@ def summarise_exponentials(line: Line, x: Strip, mask: Strip, out: Strip, extras
         for step in range(first, first + RUN if first + RUN < line.steps else line.steps):
             logit = capped(read_masked(x, mask, line, step), extras)
             power = exp(logit - shift, extras.scale)
+            fetch_next(x, line, step)
             if FOR_LOG:
                 run, ties = select(logit == shift, run, run + power), select(logit == shift, ties + 1, ties)
             else:

@@ -2,21 +2,20 @@
 
 import ctypes
 import functools
-import struct
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numba import types
 
-from .compiler import jitted, load_entry
-from .memory import FORMATS, address
-from .pointers import Pointer, PointerType, call_entry, fetch_add
+from .compiler import jitted, load_function, load_tasks
+from .frames import BYTES_CONTENT, packer
+from .memory import FORMATS
+from .pointers import Pointer, PointerType, call_c, fetch_add
 from .threads import WORK_PER_THREAD, run_on_threads, threads_for
 
 TASK_WORK = 2**13  # Elements in a task: few enough to share out evenly, and enough to hide the cost of a claim.
 
-_BYTES_CONTENT = bytes.__basicsize__ - 1  # Where the content of a bytes object starts.
 _LINE = 16  # Counters lie two cache lines apart.
 _ENTRY, _FRAME, _TASKS, _THREADS, _JOINED, _DONE, _CLAIMED = 0, 1, 2, 3, 4, _LINE, 2 * _LINE
 
@@ -32,7 +31,7 @@ class Kernel:
     def __init__(self, body: Callable[..., None], settings: Mapping[str, Any] | None = None) -> None:
         self.body = jitted(body)
         self.settings = settings or {}
-        self.entries: dict[tuple[Any, ...], tuple[Any, Callable[..., bytes]]] = {}
+        self.entries: dict[bytes, Any] = {}
         self.variants: dict[tuple[Any, ...], Kernel] = {}
 
     def bind(self, **settings: Any) -> "Kernel":
@@ -41,46 +40,23 @@ class Kernel:
 
     def __call__(self, tasks: int, work: int, like: Any, *arguments: Any) -> None:
         """Runs the tasks, which touch about `work` elements in all. The kind of `like` decides the thread count."""
-        kinds: list[Any] = []
-        words: list[Any] = []
-        _flatten(arguments, kinds, words)
-        key = tuple(kinds)
-        entry, pack = self.entries.get(key) or self._load(key, arguments, words)
-        frame = pack(*words)
+        kinds, frame = packer()(arguments)
+        entry = self.entries.get(kinds) or self._load(kinds, arguments)
         if tasks > 1 and work >= 2 * WORK_PER_THREAD:
             threads = threads_for(work, not isinstance(like, np.ndarray))
             if threads > 1:
-                shared = (ctypes.c_int64 * (_CLAIMED + _LINE * threads))()
-                shared[:_JOINED] = [entry.address, id(frame) + _BYTES_CONTENT, tasks, threads]
+                shared = (ctypes.c_int64 * (_CLAIMED + _LINE * threads))(
+                    entry.address, id(frame) + BYTES_CONTENT, tasks, threads
+                )
                 run_on_threads(_worker(), shared, threads)
                 return
         entry(frame, 0, tasks)
 
-    def _load(self, key: tuple[Any, ...], arguments: tuple[Any, ...], words: list[Any]) -> tuple[Any, Any]:
-        entry = load_entry(self.body, self.settings, tuple(map(_numba_type, arguments)))
-        entry.address = ctypes.cast(entry, ctypes.c_void_p).value
-        layout = struct.Struct("".join("d" if type(word) is float else "q" for word in words))
-        return self.entries.setdefault(key, (entry, layout.pack))
-
-
-def _flatten(arguments: tuple[Any, ...], kinds: list[Any], words: list[Any]) -> None:
-    for argument in arguments:
-        kind = type(argument)
-        if argument is None:
-            argument = 0
-        elif kind is int or kind is float:
-            pass
-        elif isinstance(argument, tuple):
-            kinds.append(kind)
-            if hasattr(kind, "holds_only_integers"):
-                words.extend(argument)
-            else:
-                _flatten(argument, kinds, words)
-            continue
-        else:
-            kind, argument = FORMATS[argument.dtype], address(argument)
-        kinds.append(kind)
-        words.append(argument)
+    def _load(self, kinds: bytes, arguments: tuple[Any, ...]) -> Any:
+        address = load_tasks(self.body, self.settings, tuple(map(_numba_type, arguments)))
+        entry: Any = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)(address)
+        entry.address = address
+        return self.entries.setdefault(kinds, entry)
 
 
 def _numba_type(argument: Any) -> types.Type:
@@ -93,11 +69,11 @@ def _numba_type(argument: Any) -> types.Type:
 
 @functools.cache
 def _worker() -> Any:
-    return load_entry(_work, {}, (PointerType("int64"),), per_task=False)
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(load_function(_work, (PointerType("int64"),)))
 
 
 @jitted
-def _work(shared: Pointer) -> None:
+def _work(shared: Pointer) -> int:
     """Works through this thread's share of the tasks, then helps with the others', and waits until all are done.
 
     A thread that arrives late finds nothing to claim, and touches nothing but `shared`.
@@ -113,7 +89,8 @@ def _work(shared: Pointer) -> None:
             if first >= stop:
                 break
             last = first + grain if first + grain < stop else stop
-            call_entry(shared[_ENTRY], shared[_FRAME], first, last)
+            call_c(shared[_ENTRY], shared[_FRAME], first, last)
             fetch_add(shared + _DONE, last - first)
     while fetch_add(shared + _DONE, 0) < tasks:
         pass
+    return 0

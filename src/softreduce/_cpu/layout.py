@@ -13,6 +13,9 @@ from .pieces import LINE_COST
 from .pointers import SCRATCH_VECTORS
 from .settings import MOST_REGISTERS, fits_along, lanes_across, register_lanes, vector_settings
 
+_LONGEST_STACKED = 1024  # Rows that fit the first-level cache several at a time.
+_FEW_LINES = 4  # Fewer are cut sooner, to give all threads work.
+
 Strides = tuple[int, ...] | None
 
 
@@ -32,8 +35,6 @@ class Geometry(NamedTuple):
     batch_tasks: int
     column_span: int
     column_tasks: int
-
-    holds_only_integers = True  # type: ignore[misc]
 
 
 class Layout(NamedTuple):
@@ -61,25 +62,30 @@ def plan_layout(
     (batch, a_batch, b_batch), *leading = merge_axes(shape[:axis], a, b)
     outer, typical = math.prod(shape[:axis]), length // (size or 1)
 
-    lanes = register_lanes(format)
-    transposed = size is None and inner == 1 and 0 < length <= 3 * lanes and batch >= lanes
+    lanes, stack = register_lanes(format), 1
+    plain_rows = size is None and inner == 1 and length > 0
+    transposed = plain_rows and length <= 3 * lanes and batch >= lanes
     along = along and not transposed
-    if along and not ordered:
+    if along and plain_rows and length <= _LONGEST_STACKED and batch >= MOST_REGISTERS:
+        lanes, stack = lanes * MOST_REGISTERS, MOST_REGISTERS
+    elif along and not ordered:
         while lanes < register_lanes(format) * MOST_REGISTERS and typical * inner >= 12 * lanes:
             lanes *= 2
     elif not along and not transposed:
         lanes = lanes_across(format, inner)
-    staged = transposed or (size is None and not along)
-    vectors = vector_settings(format, lanes, inner if along else 0)
+    staged = transposed or (size is None and not along and not SCRATCH_VECTORS < length <= RUN * RUN)
+    vectors = vector_settings(format, lanes, inner if along else 0, stack)
     longest = SCRATCH_VECTORS if staged else RUN * RUN * vectors["ROWS"]
     piece = SCRATCH_VECTORS if staged else 4 * RUN * vectors["ROWS"]
+    if size is None and outer * ceil_div(inner, lanes) < _FEW_LINES:
+        longest = min(longest, 2 * piece)
 
     columns = ceil_div(inner, lanes) * lanes
     if size is None or typical > longest:
         columns = min(columns, lanes * ceil_div(TASK_WORK, lanes * min(max(length, 1), piece)))
     batch_span = max(1, TASK_WORK // ((length + LINE_COST * (size or 0) + 1) * inner))
-    if transposed:
-        batch_span = ceil_div(batch_span, lanes) * lanes
+    together = lanes if transposed else stack
+    batch_span = ceil_div(batch_span, together) * together
     batch_tasks, column_tasks = ceil_div(batch, batch_span), ceil_div(inner, columns)
     strides = (a_batch, a[axis], b_batch, b[axis])
     spans = (batch_span, batch_tasks, columns, column_tasks)
@@ -92,7 +98,13 @@ def plan_layout(
         longest,
         piece,
         (copies[0], copies[1]),
-        (*vectors.items(), ("ORDERED", ordered), ("STAGED", staged), ("TRANSPOSED", transposed)),
+        (
+            *vectors.items(),
+            ("ORDERED", ordered),
+            ("STAGED", staged),
+            ("TRANSPOSED", transposed),
+            ("NARROW", length if transposed and length < 4 else 0),
+        ),
     )
 
 

@@ -7,14 +7,26 @@ from typing import Any, NamedTuple
 
 from .compiler import jitted, setting
 from .pointers import Pointer, load, prefetch, present, store
-from .rows import first_row, load_repeated, load_rows, load_stretched, store_rows
-from .settings import ALONG, KEY, LONG, REAL, ROW, ROWS, WIDTH
-from .vectors import Vector, cast, lane_numbers, select
+from .rows import (
+    first_column,
+    first_row,
+    fold_rows,
+    load_repeated,
+    load_rows,
+    load_stack,
+    load_stretched,
+    store_rows,
+    store_stack,
+    stretch,
+)
+from .settings import ALONG, BLOCK, KEY, LANES, LONG, REAL, ROW, ROWS, STACK, WIDTH
+from .vectors import Vector, cast, fold, lane_numbers, select
 
 ORDERED = setting("ORDERED")  # The rows are found through `Line.order`.
 STAGED = setting("STAGED")  # The rows have been copied to whole vectors in scratch memory.
 
 RUN = 64  # Steps that one partial sum may take; two such levels keep float32 sums within the contract.
+_CACHED = 2**16
 ORDER_PADDING = 16  # How far ahead ordered rows are fetched.
 
 
@@ -22,7 +34,8 @@ class Line(NamedTuple):
     start: int  # The first row, along the axis.
     length: int  # In rows.
     steps: int  # In vectors.
-    columns: int  # How many lanes hold a result of their own.
+    column: int  # The first, in a row wider than a vector.
+    columns: int  # How many results the vector holds.
     home: int  # Where those results lie in a table with one row per group.
     order: Pointer
 
@@ -41,6 +54,8 @@ def read(strip: Strip, line: Line, step: int, fill: float) -> Vector:
     if ALONG:
         rows = line.length - step * ROWS
         rows = rows if rows < ROWS else ROWS
+        if STACK > 1:
+            return load_stack(REAL, BLOCK, strip.data + row, strip.stride, line.columns, rows, fill)
         if ORDERED:
             value = load_rows(REAL, ROW, strip.data, WIDTH, line.order + row, rows)
             return select((lane_numbers(KEY) < rows * WIDTH) & present(strip.data), value, fill)
@@ -58,7 +73,9 @@ def write(strip: Strip, line: Line, step: int, value: Vector) -> None:
     if ALONG:
         rows = line.length - step * ROWS
         rows = rows if rows < ROWS else ROWS
-        if ORDERED:
+        if STACK > 1:
+            store_stack(value, BLOCK, strip.data + row, strip.stride, line.columns, rows)
+        elif ORDERED:
             store_rows(value, ROW, strip.data, WIDTH, line.order + row, rows)
         else:
             store(strip.data + row * WIDTH, value, rows * WIDTH)
@@ -79,17 +96,58 @@ def look_ahead(strip: Strip, line: Line, step: int) -> None:
                 prefetch(ROW, strip.data + line.order[row + ORDER_PADDING] * WIDTH)
         else:
             prefetch(REAL, strip.data + line.order[line.start + step + ORDER_PADDING] * strip.stride)
+    elif not (ALONG or STAGED):
+        if line.length * strip.stride <= _CACHED:
+            # The columns are visited in strips, but between them they ask for the next rows in memory's order.
+            following = strip.data + ((line.start + line.length) * strip.stride - line.column)
+            prefetch(REAL, following + (line.column * line.steps + step * LANES))
+        else:
+            prefetch(REAL, strip.data + (line.start + step + ORDER_PADDING) * strip.stride)
+
+
+@jitted
+def fetch_next(strip: Strip, line: Line, step: int) -> None:
+    """Asks for the line that follows in memory, so that it arrives while this one is being computed."""
+    if ALONG and not ORDERED:
+        if STACK > 1:
+            prefetch(REAL, strip.data + STACK * strip.stride + step * LANES)
+        else:
+            prefetch(REAL, strip.data + (line.start + line.length + step * ROWS) * WIDTH)
+
+
+@jitted
+def _lane_rows() -> Vector:
+    return lane_numbers(KEY) & (ROWS - 1) if STACK > 1 else lane_numbers(KEY) // WIDTH
+
+
+@jitted
+def across(merge: Any, value: Vector) -> Vector:
+    """Merges the lanes that belong to the same line."""
+    if STACK > 1:
+        return stretch(fold_rows(merge, value, BLOCK), BLOCK)
+    if ALONG:
+        return fold(merge, value, ROW)
+    return value
+
+
+@jitted
+def per_row(table: Pointer, line: Line, step: int) -> Vector:
+    """Returns each lane's entry in a table with one entry per row of the axis."""
+    row, count = line.start + step * ROWS, line.length - step * ROWS
+    if STACK > 1:
+        return load_stack(REAL, BLOCK, table + row, 0, 1, count, 0)
+    return load_stretched(REAL, ROW, table + row, count, 0)
 
 
 @jitted
 def offsets(step: int) -> Vector:
     """Returns each lane's row, counted from the line's start."""
-    return lane_numbers(KEY) // WIDTH + step * ROWS
+    return _lane_rows() + step * ROWS
 
 
 @jitted
 def lane_is_inside(line: Line, step: int) -> Vector:
-    return lane_numbers(KEY) // WIDTH < line.length - step * ROWS
+    return _lane_rows() < line.length - step * ROWS
 
 
 @jitted
@@ -103,6 +161,8 @@ def positions(line: Line, step: int) -> Vector:
 @jitted
 def per_line(kind: Any, table: Pointer, line: Line, fill: float) -> Vector:
     """Returns each lane's entry in a table with one row per group, or `fill` if there is no table."""
+    if STACK > 1:
+        return load_stretched(kind, BLOCK, table + line.home, line.columns, fill)
     if ALONG:
         return load_repeated(kind, ROW, table + line.home, fill)
     return load(kind, table + line.home, line.columns, fill)
@@ -111,7 +171,9 @@ def per_line(kind: Any, table: Pointer, line: Line, fill: float) -> Vector:
 @jitted
 def put(table: Pointer, line: Line, value: Vector) -> None:
     """Writes the line's results to a table with one row per group."""
-    if ALONG:
+    if STACK > 1:
+        store(table + line.home, first_column(value, BLOCK), line.columns)
+    elif ALONG:
         store(table + line.home, first_row(value, ROW))
     else:
         store(table + line.home, value, line.columns)

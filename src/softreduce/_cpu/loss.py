@@ -14,7 +14,7 @@ from .compiler import jitted
 from .elementary import INF, log1p
 from .exponentials import poisoned
 from .kernel import Kernel
-from .loss_lines import STATE_FIELDS, Gradient, Loss, merge_losses, operations
+from .loss_lines import STATE_FIELDS, Gradient, Loss, finished, merge_losses, operations
 from .operation import STATE
 from .pointers import Pointer, load, load_state, present, scratch, store, store_state
 from .rows import load_rows
@@ -90,7 +90,7 @@ def _row_losses(
             z_pull = share * logsumexp * (2 * z_loss)
             value += z_pull * logsumexp * 0.5
         value = select(factor == 0, 0.0, value * factor)
-        store_state(loss.state + row, rows, (peak, rest, mass, select(peak == -INF, 0.0, z_pull)), count)
+        store_state(loss.state + row, rows, finished(state, select(peak == -INF, 0.0, z_pull), loss), count)
         if reduction == 0:
             store(result + row, value, count)
         total, denominator = total + cast(WIDE, value), denominator + cast(WIDE, share * factor)
@@ -115,7 +115,8 @@ def _arguments(
     ignore_index, smoothing, scale, softcap, _ = options
     ids, weight = memory.contiguous(ids), memory.contiguous(weight)
     scales = (1.0, softcap, scale / softcap) if softcap else (scale, 0.0, 0.0)
-    return Loss(state, rows, ids, weight, first, ignore_index, 1 - smoothing, smoothing / (classes or 1), *scales)
+    shares = (int(ids is not None and 1 - smoothing == 1), 1 - smoothing, smoothing / (classes or 1))
+    return Loss(state, rows, ids, weight, first, ignore_index, *shares, *scales)
 
 
 def _real(logits: Array) -> str | None:
@@ -168,7 +169,7 @@ def cross_entropy(
     """
     shape, classes = row_shape(logits.shape, axis, groups), logits.shape[axis]
     rows = math.prod(shape)
-    state = memory.empty(logits, STATE_FIELDS * rows + 1, _real(logits))
+    state = memory.empty(logits, (STATE_FIELDS * rows + 1,), _real(logits))
     loss = _arguments(state, rows, None if target.ndim == logits.ndim else target, weight, options, 0, classes)
     _summarise(loss, logits, target, groups, axis)
     return _finish(loss, state, 1, sample_weight, shape, classes, options.z_loss, groups is not None, reduction), state
@@ -233,7 +234,7 @@ def loss_from_summaries(
     `ids` is None for a target of probabilities.
     """
     parts, _, rows = summaries.shape
-    state = memory.empty(summaries, STATE_FIELDS * rows + 1)
+    state = memory.empty(summaries, (STATE_FIELDS * rows + 1,))
     loss = _arguments(state, rows, ids, weight, options, 0, classes)
     summaries = memory.contiguous(summaries)
     return _finish(loss, summaries, parts, sample_weight, (rows,), classes, options.z_loss, False, reduction), state

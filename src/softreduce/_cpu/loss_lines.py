@@ -11,16 +11,16 @@ from typing import NamedTuple
 from .._types import LOSS_STATE_FIELDS as STATE_FIELDS
 from .compiler import jitted, setting
 from .elementary import INF, exp
-from .exponentials import CAPPED, across, capped, merge_exponentials, poisoned, shift_of, summarise_exponentials
-from .lines import RUN, Line, Strip, lane_is_inside, look_ahead, offsets, per_line, put, read, write
+from .exponentials import CAPPED, capped, merge_exponentials, poisoned, shift_of, summarise_exponentials
+from .lines import RUN, Line, Strip, across, lane_is_inside, look_ahead, offsets, per_line, per_row, put, read, write
 from .operation import Operation
 from .pointers import Pointer, present
-from .rows import load_stretched
-from .settings import ALONG, KEY, LONG, REAL, ROW, ROWS, WIDTH
+from .settings import ALONG, KEY, LONG, REAL, ROWS, STACK, WIDTH
 from .vectors import State, Vector, any_lane, cast, lane_numbers, maximum, minimum, select
 
 SOFT = setting("SOFT")  # The second operand holds the target; otherwise `Loss.ids` does.
 SMOOTHED = setting("SMOOTHED")
+ONE_HOT = setting("ONE_HOT")  # Neither of them.
 
 
 class Loss(NamedTuple):
@@ -30,6 +30,7 @@ class Loss(NamedTuple):
     weight: Pointer  # Of the classes at hand.
     first_class: int
     ignore_index: int
+    is_one_hot: int
     own_share: float  # Of the target, after smoothing.
     even_share: float  # What smoothing gives each class.
     scale: float  # Of the capped logits.
@@ -46,15 +47,11 @@ class Gradient(NamedTuple):
 
 
 @jitted
-def _targets(line: Line, loss: Loss) -> tuple[Vector, Vector, int, int]:
-    """Returns each lane's class within the line, whether it counts, and the range of steps that have target mass."""
-    ids = per_line(LONG, loss.ids, line, 0)
+def _targets(line: Line, loss: Loss) -> tuple[Vector, Vector]:
+    """Returns each lane's class within the line, and whether it counts."""
+    ids = per_line(LONG, loss.ids, line, loss.ignore_index)
     within = cast(KEY, minimum(maximum(ids - (loss.first_class + line.start), -1), line.length))
-    first, last = 0, line.steps
-    if ALONG and WIDTH == 1 and not (SOFT or SMOOTHED):
-        position = loss.ids[line.home] - loss.first_class - line.start
-        first, last = (position // ROWS, position // ROWS + 1) if 0 <= position < line.length else (0, 0)
-    return within, (ids != loss.ignore_index) | SOFT, first, last
+    return within, (ids != loss.ignore_index) | SOFT
 
 
 @jitted
@@ -63,29 +60,53 @@ def _mass(target: Strip, within: Vector, line: Line, step: int, loss: Loss) -> V
     if SMOOTHED:
         mass = mass * loss.own_share + loss.even_share
     if present(loss.weight):
-        mass *= load_stretched(REAL, ROW, loss.weight + line.start + step * ROWS, line.length - step * ROWS, 0)
+        mass *= per_row(loss.weight, line, step)
     if ALONG:
-        return select(lane_is_inside(line, step) & (lane_numbers(KEY) < ROWS * WIDTH), mass, 0.0)
+        return select(lane_is_inside(line, step) & (lane_numbers(KEY) < STACK * ROWS * WIDTH), mass, 0.0)
     return mass
 
 
 @jitted
+def _gap(mass: Vector, logit: Vector, shift: Vector, loss: Loss) -> Vector:
+    return select(mass == 0, 0.0, mass * (shift - capped(logit, loss)))
+
+
+@jitted
+def _one_hot(line: Line, logits: Strip, loss: Loss) -> tuple[Vector, Vector]:
+    """Returns the weight and logit of each line's class, which spares a pass where a vector holds few lines."""
+    mass, logit = cast(REAL, 0), cast(REAL, 0)
+    for k in range(STACK):
+        own = k if k < line.columns else 0
+        row = loss.ids[line.home + own] - loss.first_class
+        if line.start <= row < line.start + line.length:
+            lanes = lane_numbers(KEY) // ROWS == k
+            mass = select(lanes, loss.weight[row] if present(loss.weight) else 1, mass)
+            logit = select(lanes, logits.data[own * logits.stride + row], logit)
+    return mass, logit
+
+
+@jitted
 def _summarise(line: Line, logits: Strip, target: Strip, out: Strip, loss: Loss) -> State:
-    within, counts, first, last = _targets(line, loss)
+    within, counts = _targets(line, loss)
     total, gap = cast(REAL, 0), cast(REAL, 0)
     if not any_lane(counts):
         return total, total, total, total
     peak, rest = summarise_exponentials(line, logits, target, out, loss)
     shift = shift_of(peak)
-    for start in range(first, last, RUN):
-        run_total, run_gap = cast(REAL, 0), cast(REAL, 0)
-        for step in range(start, start + RUN if start + RUN < last else last):
-            look_ahead(target, line, step)
-            mass = _mass(target, within, line, step, loss)
-            run_total += mass
-            run_gap += select(mass == 0, 0.0, mass * (shift - capped(read(logits, line, step, 0), loss)))
-        total, gap = total + run_total, gap + run_gap
-    return peak, rest, select(counts, across(operator.add, total), 0.0), select(counts, across(operator.add, gap), 0.0)
+    if ONE_HOT and ALONG and WIDTH == 1:
+        total, logit = _one_hot(line, logits, loss)
+        gap = _gap(total, logit, shift, loss)
+    else:
+        for start in range(0, line.steps, RUN):
+            run_total, run_gap = cast(REAL, 0), cast(REAL, 0)
+            for step in range(start, start + RUN if start + RUN < line.steps else line.steps):
+                look_ahead(target, line, step)
+                mass = _mass(target, within, line, step, loss)
+                run_total += mass
+                run_gap += _gap(mass, read(logits, line, step, 0), shift, loss)
+            total, gap = total + run_total, gap + run_gap
+        total, gap = across(operator.add, total), across(operator.add, gap)
+    return peak, rest, select(counts, total, 0.0), select(counts, gap, 0.0)
 
 
 @jitted
@@ -104,17 +125,39 @@ def _finish(state: State, line: Line, loss: Loss) -> None:
 
 @jitted
 def _recall(line: Line, _: Strip, __: Strip, ___: Strip, gradient: Gradient) -> State:
-    """Returns the finished state, whose last field is now the pull of the z-loss."""
+    """Returns the state as `finished` left it."""
     table, rows = gradient.loss.state, gradient.loss.rows
     peak, rest = per_line(REAL, table, line, 0), per_line(REAL, table + rows, line, 0)
     return peak, rest, per_line(REAL, table + 2 * rows, line, 0), per_line(REAL, table + 3 * rows, line, 0)
 
 
 @jitted
+def _slope_at_peak(mass: Vector, total: Vector, z_pull: Vector, rest: Vector) -> Vector:
+    """`(total + z_pull) * probability - mass` would cancel there."""
+    return (total - mass + z_pull - mass * rest) * (1.0 / (rest + 1))
+
+
+@jitted
+def finished(state: State, z_pull: Vector, loss: Loss) -> State:
+    """Returns the state for the gradient, with the pull of the z-loss in place of the gap.
+
+    A one-hot row has the two pulls' sum in place of its mass, and then the slope at its class.
+    """
+    peak, rest, mass, gap = state
+    # A row with no pull may hold anything.
+    rest = select(mass + z_pull != 0, poisoned(rest, peak), 0.0)
+    if not loss.is_one_hot:
+        return peak, rest, mass, z_pull
+    slope = (mass + z_pull) * exp(-gap / mass, loss.scale) / (rest + 1) - mass
+    slope = select(gap == 0, _slope_at_peak(mass, mass, z_pull, rest), select(gap == INF, 0.0 * rest, slope))
+    return peak, rest, mass + z_pull, slope
+
+
+@jitted
 def _emit(state: State, line: Line, logits: Strip, target: Strip, out: Strip, gradient: Gradient) -> None:
     loss = gradient.loss
-    peak, rest, total, z_pull = state
-    within, counts, first, last = _targets(line, loss)
+    peak, rest, total, last = state
+    within, counts = _targets(line, loss)
     factor = per_line(REAL, gradient.sample_weight, line, 1)
     counts &= factor != 0
     if gradient.is_mean:
@@ -125,11 +168,9 @@ def _emit(state: State, line: Line, logits: Strip, target: Strip, out: Strip, gr
         per_line(REAL, gradient.upstream, line, 0) if gradient.upstream_per_row else cast(REAL, gradient.upstream[0])
     )
     factor *= loss.softcap * loss.cap_scale if CAPPED else loss.scale
-    # A row with no pull may hold anything.
-    pulls = counts & (total + z_pull != 0)
-    rest = select(pulls, poisoned(rest, peak), 0.0)
-    shift, inverse = shift_of(peak), 1.0 / (rest + 1)
-    pull = (total + z_pull) * inverse
+    pull = total if ONE_HOT else total + last
+    pulls, shift = counts & (pull != 0), shift_of(peak)
+    pull, at_class = pull / (rest + 1), select(counts, last * factor, 0.0)
     if not any_lane(counts):
         for step in range(line.steps):
             write(out, line, step, cast(REAL, 0))
@@ -138,24 +179,26 @@ def _emit(state: State, line: Line, logits: Strip, target: Strip, out: Strip, gr
         look_ahead(logits, line, step)
         look_ahead(out, line, step)
         logit = capped(read(logits, line, step, 0), loss)
-        slope = select(pulls, exp(logit - shift, loss.scale) * pull, 0.0)
-        if first <= step < last:
+        power = exp(logit - shift, loss.scale)
+        if ONE_HOT:
+            slope = select(offsets(step) == within, at_class, select(pulls, power * (pull * factor), 0.0))
+        else:
             look_ahead(target, line, step)
             mass = _mass(target, within, line, step, loss)
-            # At the peak, `pull - mass` would cancel.
-            slope = select(logit == shift, (total - mass + z_pull - mass * rest) * inverse, slope - mass)
-            slope = select(counts & (logit != -INF), slope, 0.0)
+            slope = select(pulls, power * pull, 0.0) - mass
+            slope = select(logit == shift, _slope_at_peak(mass, total, last, rest), slope)
+            slope = select(counts & (logit != -INF), slope * factor, 0.0)
         if CAPPED:
             bend = logit * (1 / loss.softcap)
-            write(out, line, step, select(slope == 0, 0.0, slope * factor * (1.0 - bend) * (1.0 + bend)))
-        else:
-            write(out, line, step, select(slope == 0, 0.0, slope * factor))
+            slope = select(slope == 0, 0.0, slope * (1.0 - bend) * (1.0 + bend))
+        write(out, line, step, slope)
 
 
 @functools.cache
 def operations(soft: bool, smoothed: bool, capped: bool) -> tuple[Operation, Operation]:
     """Returns the operations that summarise the rows, and that write their gradient."""
     settings = {"SOFT": soft, "SMOOTHED": smoothed, "CAPPED": capped, "MASKED": False, "KEEPS": False, "FOR_LOG": True}
+    settings["ONE_HOT"] = not (soft or smoothed)
     state = ("REAL",) * STATE_FIELDS
     forward = Operation(state, _summarise, merge_losses, None, _finish, settings=settings)
     return forward, Operation(state, _recall, None, _emit, settings=settings)

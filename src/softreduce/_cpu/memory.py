@@ -14,6 +14,7 @@ import numpy as np
 from .._types import Array
 
 _HUGE_PAGE = 2**21
+_INTEGERS = {size: f"int{8 * size}" for size in (1, 2, 4, 8)}
 _DATA_FIELD = object.__basicsize__  # The first field of NumPy's array struct, fixed by its ABI.
 _read_pointer = ctypes.c_size_t.from_address
 
@@ -31,7 +32,7 @@ class Raw:
 
     def __init__(self, x: Array) -> None:
         self.x, self.shape = x, x.shape
-        self.dtype = f"int{8 * x.itemsize}"
+        self.dtype = _INTEGERS[x.itemsize]
 
     def data_ptr(self) -> int:
         return address(self.x)
@@ -72,7 +73,10 @@ def empty(like: Array, shape: Any, format: str | None = None) -> Array:
     """Returns contiguous memory of the kind of `like`, and of its dtype unless `format` names another."""
     if isinstance(like, np.ndarray):
         return np.empty(shape, format or like.dtype)
-    result = like.new_empty(shape, dtype=format and getattr(sys.modules["torch"], format))
+    lengths = shape or ((),)  # Torch reads separate lengths faster than a tuple of them.
+    result = (
+        like.new_empty(*lengths, dtype=getattr(sys.modules["torch"], format)) if format else like.new_empty(*lengths)
+    )
     if result.nbytes >= 2 * _HUGE_PAGE and sys.platform == "linux":
         # Page faults would cost more than the kernel. NumPy gives the same advice, and torch does not.
         start = result.data_ptr() + -result.data_ptr() % mmap.PAGESIZE

@@ -40,7 +40,9 @@ def _merge(
             for piece in range(first, last):
                 store_state(slots + piece * inner, plane, state, columns)
         else:
-            FINISH(state, Line(0, 0, 0, columns, (outer * size + owners[first]) * inner + column, owners), extras)
+            FINISH(
+                state, Line(0, 0, 0, column, columns, (outer * size + owners[first]) * inner + column, owners), extras
+            )
 
 
 @functools.cache

@@ -68,8 +68,10 @@ def _allot(_: int, counts: Pointer, size: int, chunks: int, ptr: Pointer) -> Non
     place = 0
     for group in range(size):
         ptr[group] = place
-        for cell in range(group, chunks * size, size):
+        cell = group
+        while cell < chunks * size:
             place, counts[cell] = place + counts[cell], place
+            cell += size
     ptr[size] = place
 
 

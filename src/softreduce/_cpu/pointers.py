@@ -221,7 +221,16 @@ def fetch_add(*_: types.Type) -> Definition:
 
 
 @builtin
-def call_entry(*_: types.Type) -> Definition:
-    """`call_entry(address, frame, first, last)` runs tasks of another kernel."""
-    entry = ir.FunctionType(ir.VoidType(), [I64] * 3).as_pointer()
-    return types.none, lambda builder, address, *values: builder.call(builder.inttoptr(address, entry), values)
+def word_at(_: types.Integer) -> Definition:
+    return types.int64, lambda builder, address: builder.load(builder.inttoptr(address, I64.as_pointer()))
+
+
+@builtin
+def call_c(*_: types.Type) -> Definition:
+    """`call_c(address, *arguments)` calls a C function of integers and pointers."""
+
+    def emit(builder: ir.IRBuilder, address: ir.Value, *values: ir.Value) -> ir.Value:
+        function = ir.FunctionType(I64, [each.type for each in values])
+        return builder.call(builder.inttoptr(address, function.as_pointer()), values)
+
+    return types.int64, emit

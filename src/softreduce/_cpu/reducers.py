@@ -72,11 +72,11 @@ def _itself(x: Vector, _: Vector, __: Vector, ___: Reduction) -> State:
 
 
 @jitted
-def _keep(state: State, line: Line, extras: Reduction) -> None:
+def keep(state: State, line: Line, extras: Reduction) -> None:
     put(extras.result, line, state[0])
 
 
-SUM = reducer(("WIDE",), zero, _itself, add, _keep)
+SUM = reducer(("WIDE",), zero, _itself, add, keep)
 
 
 @jitted
@@ -103,7 +103,7 @@ def _multiply(a: State, b: State, _: Reduction) -> State:
     return (a[0] * b[0],)
 
 
-PROD = reducer(("WIDE",), _one, _itself, _multiply, _keep)
+PROD = reducer(("WIDE",), _one, _itself, _multiply, keep)
 
 
 @jitted

@@ -1,10 +1,8 @@
 """Grouped reductions and gather, and their gradients."""
 
-import math
-
 import numpy as np
 
-from .._shapes import ceil_div, resized
+from .._shapes import around, ceil_div, resized
 from .._types import Array, Partition
 from . import memory, reducers
 from .compiler import jitted
@@ -13,6 +11,7 @@ from .operation import Operation
 from .partitions import plan_of
 from .pointers import Pointer, load, store
 from .reducers import Reduction
+from .scatter import scatter, scatters
 from .settings import LANES, REAL, WIDE, register_lanes, vector_settings
 from .stream import spread, stream, suits
 from .sweep import sweep
@@ -45,8 +44,11 @@ def _means(x: Array, groups: Partition, axis: int) -> np.ndarray:
 def reduce(x: Array, groups: Partition, axis: int, how: str, fill: float, ddof: float) -> Array:
     """Returns one of `_REDUCERS` for each group. Integers are int64, and have only "sum" and "prod"."""
     result = memory.empty(x, resized(x.shape, axis, groups.size))
-    center = _means(x, groups, axis) if how in ("var", "std") else None
-    _run(_REDUCERS[how], x, groups, axis, Reduction(result, float(fill), center, None, None, ddof))
+    if scatters(x, groups, axis, how):
+        scatter(result, x, groups, axis, how, float(fill))
+    else:
+        center = _means(x, groups, axis) if how in ("var", "std") else None
+        _run(_REDUCERS[how], x, groups, axis, Reduction(result, float(fill), center, None, None, ddof))
     return result
 
 
@@ -95,7 +97,7 @@ _SHARE = {each: _share.bind(**vector_settings(each, register_lanes(each))) for e
 
 
 def mean_backward(grad: Array, groups: Partition, axis: int) -> Array:
-    outer, inner = math.prod(grad.shape[:axis]), math.prod(grad.shape[axis + 1 :])
+    outer, inner = around(grad.shape, axis)
     shares, span = memory.empty(grad, grad.shape), ceil_div(TASK_WORK, inner or 1)
     arguments = (memory.contiguous(grad), plan_of(groups).counts(), shares, groups.size, inner, span)
     kernel = _SHARE["float64" if grad.itemsize == 8 else "float32"]
@@ -124,7 +126,7 @@ def _place(
 
 def extreme_backward(grad: Array, positions: Array, groups: Partition, axis: int) -> Array:
     """Returns zeros, with each group's gradient at the position of its extreme."""
-    outer, inner = math.prod(grad.shape[:axis]), math.prod(grad.shape[axis + 1 :])
+    outer, inner = around(grad.shape, axis)
     out = memory.empty(grad, resized(grad.shape, axis, groups.length))
     count, span = outer * groups.length * inner, ceil_div(TASK_WORK, inner or 1)
     _clear(ceil_div(count, 8 * TASK_WORK), count // 4, grad, memory.Raw(out), count, 8 * TASK_WORK)

@@ -6,8 +6,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from .builtin import Definition, builtin
-from .pointers import I64, PointerType, emit_load
+from .builtin import Definition, builtin, function_of
+from .pointers import I64, PointerType, emit_load, emit_store
 from .vectors import VectorType, first_lanes, rows_in, shuffle
 
 
@@ -18,6 +18,10 @@ def _join(builder: ir.IRBuilder, parts: Sequence[ir.Value]) -> ir.Value:
     return parts[0]
 
 
+def _clamped(builder: ir.IRBuilder, k: int, count: ir.Value) -> ir.Value:
+    return builder.select(builder.icmp_signed("<", I64(k), count), I64(k), builder.sub(count, I64(1))) if k else I64(0)
+
+
 def _row_addresses(
     builder: ir.IRBuilder, rows: int, pointer: PointerType, index: PointerType, values: Sequence[ir.Value]
 ) -> list[ir.Value]:
@@ -25,7 +29,7 @@ def _row_addresses(
     address, stride, ids, count = values
     addresses = []
     for k in range(rows):
-        position = builder.select(builder.icmp_signed("<", I64(k), count), I64(k), builder.sub(count, I64(1)))
+        position = _clamped(builder, k, count)
         row = builder.load(builder.bitcast(index.at(builder, ids, position), index.stored.as_pointer()), align=1)
         addresses.append(pointer.at(builder, address, builder.mul(builder.sext(row, I64), stride)))
     return addresses
@@ -112,18 +116,62 @@ def first_row(vector: VectorType, row: VectorType) -> Definition:
 
 
 @builtin
-def sum_rows(vector: VectorType, row: VectorType) -> Definition:
-    """`sum_rows(vector, ROW)` returns the sum within each row, whose width is a power of two."""
+def fold_rows(merge: types.Type, vector: VectorType, row: VectorType) -> Definition:
+    """`fold_rows(merge, vector, ROW)` merges the lanes within each row, whose width is a power of two, into one."""
 
-    def emit(builder: ir.IRBuilder, value: ir.Value, _: ir.Value) -> ir.Value:
+    def emit(builder: ir.IRBuilder, _: ir.Value, value: ir.Value, __: ir.Value) -> ir.Value:
         half = row.lanes // 2
         while half:
             lows = [k for k in range(value.type.count) if not k & half]
-            value = builder.fadd(shuffle(builder, value, lows), shuffle(builder, value, [k + half for k in lows]))
+            merge_values = function_of(builder, merge, *[VectorType(vector.format, len(lows))] * 2)
+            value = merge_values(builder, [shuffle(builder, value, [k + side for k in lows]) for side in (0, half)])
             half //= 2
         return value
 
     return VectorType(vector.format, vector.lanes // row.lanes), emit
+
+
+@builtin
+def stretch(vector: VectorType, row: VectorType) -> Definition:
+    """`stretch(vector, ROW)` repeats each lane over a row."""
+    result = VectorType(vector.format, vector.lanes * row.lanes)
+    return result, lambda builder, value, _: shuffle(builder, value, [k // row.lanes for k in range(result.lanes)])
+
+
+@builtin
+def first_column(vector: VectorType, row: VectorType) -> Definition:
+    """`first_column(vector, ROW)` is the inverse of `stretch`."""
+    result = VectorType(vector.format, vector.lanes // row.lanes)
+    return result, lambda builder, value, _: shuffle(builder, value, range(0, vector.lanes, row.lanes))
+
+
+def _stacked(builder: ir.IRBuilder, pointer: PointerType, blocks: int, *values: ir.Value) -> list[ir.Value]:
+    address, stride, count = values
+    return [pointer.at(builder, address, builder.mul(_clamped(builder, k, count), stride)) for k in range(blocks)]
+
+
+@builtin
+def load_stack(vector: VectorType, block: VectorType, pointer: PointerType, *_: types.Type) -> Definition:
+    """`load_stack(TYPE, BLOCK, pointer, stride, lines, count, fill)` loads up to `count` elements of each line."""
+
+    def emit(builder: ir.IRBuilder, _: ir.Value, __: ir.Value, *values: ir.Value) -> ir.Value:
+        addresses = _stacked(builder, pointer, vector.lanes // block.lanes, *values[:3])
+        return _join(builder, [emit_load(builder, pointer, block, each, *values[3:]) for each in addresses])
+
+    return vector, emit
+
+
+@builtin
+def store_stack(vector: VectorType, block: VectorType, pointer: PointerType, *_: types.Type) -> Definition:
+    """`store_stack(vector, BLOCK, pointer, stride, lines, count)` is the inverse of `load_stack`."""
+
+    def emit(builder: ir.IRBuilder, value: ir.Value, _: ir.Value, *values: ir.Value) -> None:
+        addresses = _stacked(builder, pointer, vector.lanes // block.lanes, *values[:3])
+        for k, address in reversed(list(enumerate(addresses))):
+            part = shuffle(builder, value, range(k * block.lanes, (k + 1) * block.lanes))
+            emit_store(builder, pointer, address, part, values[3])
+
+    return types.none, emit
 
 
 def _transpose(builder: ir.IRBuilder, vectors: Sequence[ir.Value]) -> list[ir.Value]:

@@ -20,6 +20,10 @@ ROWS = setting("ROWS")
 WIDTH = setting("WIDTH")
 ROW = setting("ROW")
 
+# With STACK above 1, a vector holds that many BLOCKs of ROWS elements, each from a line of its own.
+STACK = setting("STACK")
+BLOCK = setting("BLOCK")
+
 MOST_REGISTERS = VECTOR_BYTES // 16  # For one vector. AVX2 has half as many registers as AVX-512.
 
 
@@ -43,7 +47,7 @@ def fits_along(format: str, columns: int) -> bool:
     return 2 * columns <= register_lanes(format)
 
 
-def vector_settings(format: str, lanes: int, width: int = 0) -> dict[str, Any]:
+def vector_settings(format: str, lanes: int, width: int = 0, stack: int = 1) -> dict[str, Any]:
     """Returns the settings above for data in `format`. A `width` turns ALONG on."""
     real = computed_as(format)
     return {
@@ -54,7 +58,9 @@ def vector_settings(format: str, lanes: int, width: int = 0) -> dict[str, Any]:
         "LONG": VectorType("int64", lanes),
         "IS_DOUBLE": real == "float64",
         "ALONG": width > 0,
-        "ROWS": rows_in(lanes, width) if width else 1,
+        "ROWS": rows_in(lanes // stack, width) if width else 1,
         "WIDTH": width or lanes,
+        "STACK": stack,
+        "BLOCK": VectorType(real, lanes // stack),
         "ROW": VectorType(real, width or lanes),
     }

@@ -9,8 +9,7 @@ from .._types import Array, Partition
 from . import memory, reducers
 from .compiler import jitted
 from .elementary import INF, exp
-from .exponentials import across
-from .lines import RUN, Line, Strip, look_ahead, put, read, write
+from .lines import RUN, Line, Strip, across, look_ahead, put, read, write
 from .operation import Operation
 from .settings import REAL, WIDE, computed_as
 from .softmax import LOG, OUTPUT, Extras

@@ -11,6 +11,13 @@ from .rows import load_columns, store_columns
 from .settings import LANES, REAL
 
 TRANSPOSED = setting("TRANSPOSED")
+NARROW = setting("NARROW")  # The length of transposed rows, if it is below 4.
+
+
+@jitted
+def _last_four(line: Line, step: int) -> int:
+    """Lets a row's last four columns overlap the ones before, which is cheaper than a mask."""
+    return line.steps - 4 if step > line.steps - 4 and not NARROW else step
 
 
 @jitted
@@ -21,8 +28,9 @@ def stage(stage: Pointer, strip: Strip, line: Line) -> None:
             prefetch(REAL, row + LANES)
             store(stage + step * LANES, load(REAL, row, line.columns))
     elif line.columns == LANES:
-        for step in range(0, line.steps, 4):
-            columns = load_columns(REAL, strip.data + step, strip.stride, line.steps - step)
+        for first in range(0, line.steps, 4):
+            step = _last_four(line, first)
+            columns = load_columns(REAL, strip.data + step, strip.stride, NARROW or 4)
             for k in range(4):
                 store(stage + (step + k) * LANES, columns[k])
     else:
@@ -39,10 +47,11 @@ def unstage(stage: Pointer, strip: Strip, line: Line) -> None:
             prefetch(REAL, row + LANES)
             store(row, load(REAL, stage + step * LANES), line.columns)
     elif line.columns == LANES:
-        for step in range(0, line.steps, 4):
+        for first in range(0, line.steps, 4):
+            step = _last_four(line, first)
             at = stage + step * LANES
             columns = (load(REAL, at), load(REAL, at + LANES), load(REAL, at + 2 * LANES), load(REAL, at + 3 * LANES))
-            store_columns(strip.data + step, strip.stride, columns, line.steps - step)
+            store_columns(strip.data + step, strip.stride, columns, NARROW or 4)
     else:
         for lane in range(line.columns):
             for step in range(line.steps):

@@ -1,19 +1,18 @@
-"""Works on unsorted groups without sorting them: rows pass in order, and meet their group's row of a table."""
+"""Works on narrow rows of unsorted groups without sorting them: rows pass in order, and meet their group's row of a table."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .._shapes import ceil_div
+from .._shapes import around, ceil_div, next_power_of_two
 from .._types import Array, Partition
 from . import memory
 from .compiler import setting
 from .kernel import TASK_WORK, Kernel
 from .merging import merge_pieces
-from .operation import MERGE, START, STATE, TERM, Operation
+from .operation import MERGE, START, TERM, Operation
 from .partitions import plan_of
 from .pointers import SCRATCH_VECTORS, Pointer, load, load_state, prefetch, present, scratch, store, store_state
 from .rows import load_rows
@@ -31,7 +30,7 @@ from .settings import (
     register_lanes,
     vector_settings,
 )
-from .vectors import VectorType, cast, lane_numbers
+from .vectors import VectorType, lane_numbers
 
 ROW_STATE = setting("ROW_STATE")  # The state's types for one row.
 TABLE = setting("TABLE")  # The type in which tables are read.
@@ -44,10 +43,10 @@ _AHEAD = 16
 
 def suits(x: Array, groups: Partition, axis: int) -> bool:
     """Whether streaming beats a sweep, which pays for each group, and for a sort if the groups are unsorted."""
-    inner = math.prod(x.shape[axis + 1 :])
+    inner = around(x.shape, axis)[1]
     if plan_of(groups).is_sorted:
         return groups.length * inner < 4 * groups.size and inner <= 2
-    return inner <= 4 or groups.size * inner <= _CACHED_TABLE
+    return inner <= 4 or (inner <= 8 and groups.size * inner <= _CACHED_TABLE)
 
 
 @Kernel
@@ -71,37 +70,27 @@ def _reduce(
     centers, table = extras.center + outer * cells, table + task * cells
     for cell in range(0, cells, LANES):
         store_state(table + cell, plane, START(), cells - cell)
-    if ALONG:
-        # Terms are computed a vector at a time, but must enter the table a row at a time.
-        terms = scratch(TABLE)
-        for first in range(start, stop, _BLOCK * ROWS):
-            last = first + _BLOCK * ROWS if first + _BLOCK * ROWS < stop else stop
-            for row in range(first, last, ROWS):
-                at, count = row * WIDTH, (stop - row) * WIDTH
-                center = load_rows(WIDE, ROW, centers, WIDTH, index + row, last - row)
-                if present(other):
-                    center = load(WIDE, other + at, count)
-                term = TERM(load(REAL, x + at, count), center, lane_numbers(LONG) // WIDTH + row, extras)
-                store_state(terms + (row - first) * WIDTH, _BLOCK * LANES, term)
-            for row in range(first, last):
-                slot = table + index[row] * WIDTH
-                row_term = load_state(ROW_STATE, terms + (row - first) * WIDTH, _BLOCK * LANES)
-                store_state(slot, plane, MERGE(load_state(ROW_STATE, slot, plane), row_term, extras))
-    else:
-        for row in range(start, stop):
-            home = index[row] * inner
-            for column in range(0, inner, LANES):
-                count, slot = inner - column, table + home + column
-                value, center = load(REAL, x + row * inner + column, count), load(WIDE, centers + home + column, count)
-                if present(other):
-                    center = load(WIDE, other + row * inner + column, count)
-                term = TERM(value, center, cast(LONG, row), extras)
-                store_state(slot, plane, MERGE(load_state(STATE, slot, plane, count), term, extras), count)
+    # Terms are computed a vector at a time, but must enter the table a row at a time.
+    terms = scratch(TABLE)
+    for first in range(start, stop, _BLOCK * ROWS):
+        last = first + _BLOCK * ROWS if first + _BLOCK * ROWS < stop else stop
+        for row in range(first, last, ROWS):
+            at, count = row * WIDTH, (stop - row) * WIDTH
+            prefetch(REAL, x + at + _BLOCK * LANES)
+            center = load_rows(WIDE, ROW, centers, WIDTH, index + row, last - row)
+            if present(other):
+                center = load(WIDE, other + at, count)
+            term = TERM(load(REAL, x + at, count), center, lane_numbers(LONG) // WIDTH + row, extras)
+            store_state(terms + (row - first) * WIDTH, _BLOCK * LANES, term)
+        for row in range(first, last):
+            slot = table + index[row] * WIDTH
+            row_term = load_state(ROW_STATE, terms + (row - first) * WIDTH, _BLOCK * LANES)
+            store_state(slot, plane, MERGE(load_state(ROW_STATE, slot, plane), row_term, extras))
 
 
 @functools.cache
 def _reduce_kernel(operation: Operation, format: str, width: int) -> tuple[Kernel, str]:
-    vectors = vector_settings(format, register_lanes(format), width)
+    vectors = vector_settings(format, max(register_lanes(format), next_power_of_two(width)), width)
     table_format = operation.table_format(vectors)
     return _reduce.bind(
         **operation.specialised(vectors), TABLE=VectorType(table_format, vectors["LANES"])
@@ -111,11 +100,11 @@ def _reduce_kernel(operation: Operation, format: str, width: int) -> tuple[Kerne
 def stream(operation: Operation, x: Array, groups: Partition, axis: int, extras: Any, other: Array = None) -> None:
     """Reduces each group with the operation's `term`, and finishes it. Elements of `other` replace the center."""
     index, length, size = plan_of(groups).index(), groups.length, groups.size
-    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    outer, inner = around(x.shape, axis)
     if outer * size * inner == 0:
         return
     format = memory.FORMATS[x.dtype]
-    kernel, table_format = _reduce_kernel(operation, format, inner if fits_along(format, inner) else 0)
+    kernel, table_format = _reduce_kernel(operation, format, inner)
     # Each chunk of rows has a table of its own, so it must have rows enough to pay for one.
     affordable = min(length // (3 * size), length * inner // (2 * TASK_WORK), 16 // outer)
     chunks = 1 << max(affordable.bit_length() - 1, 0)
@@ -194,7 +183,7 @@ def spread(
 ) -> None:
     """Sets `out = formula(a, b, first[index], second[index], scale)`, where the tables and `out` are contiguous."""
     index, length = plan_of(groups).index(), groups.length
-    outer, inner = math.prod(out.shape[:axis]), math.prod(out.shape[axis + 1 :])
+    outer, inner = around(out.shape, axis)
     if inner == 0:
         return
     kernel = _spread_kernel(formula, memory.FORMATS[out.dtype], inner, memory.FORMATS[first.dtype] == "float64")

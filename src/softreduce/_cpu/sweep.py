@@ -22,7 +22,7 @@ from .partitions import plan_of
 from .pieces import Pieces, cut_axis, first_piece, whole_groups
 from .pointers import Pointer, load_state, scratch, store_state
 from .rows import load_repeated_state
-from .settings import ALONG, LANES, REAL, ROW, ROWS
+from .settings import ALONG, LANES, REAL, ROW, ROWS, STACK
 from .staging import TRANSPOSED, stage, unstage
 
 SAVES = setting("SAVES")  # The state goes to the table, for merging.
@@ -54,10 +54,11 @@ def _sweep(
     for axis in range(0, 3 * shape.leading_axes, 3):
         position, lead = lead % leading[axis], lead // leading[axis]
         a, b = a + position * leading[axis + 1], b + position * leading[axis + 2]
+    batched, most_columns = TRANSPOSED or STACK > 1, STACK if STACK > 1 else LANES
     if STAGED:
         a_stage, b_stage, out_stage = scratch(REAL, a), scratch(REAL, b), scratch(REAL, out)
 
-    for item in range(first_item, last_item, LANES if TRANSPOSED else 1):
+    for item in range(first_item, last_item, LANES if TRANSPOSED else STACK):
         outer = first_outer + item
         for piece in own_pieces:
             start = pieces.bounds[piece]
@@ -66,20 +67,18 @@ def _sweep(
                 continue
             group = piece if pieces.gap == 1 and not (SAVES or RESTORES) else owners[piece]
             for column in range(0, 1) if ALONG or TRANSPOSED else range(left, right, LANES):
-                columns = shape.inner if ALONG else last_item - item if TRANSPOSED else right - column
-                columns = columns if columns < LANES else LANES
+                columns = last_item - item if batched else shape.inner if ALONG else right - column
+                columns = columns if columns < most_columns else most_columns
                 home = (outer * shape.size + group) * shape.inner + column
-                line = Line(start, length, (length + ROWS - 1) // ROWS, columns, home, order)
+                line = Line(start, length, (length + ROWS - 1) // ROWS, column, columns, home, order)
                 slot = table + (outer * pieces.count + piece) * shape.inner + column
                 a_rows = Strip(
-                    a + item * shape.a_batch_stride + column, shape.a_batch_stride if TRANSPOSED else shape.a_stride
+                    a + item * shape.a_batch_stride + column, shape.a_batch_stride if batched else shape.a_stride
                 )
                 b_rows = Strip(
-                    b + item * shape.b_batch_stride + column, shape.b_batch_stride if TRANSPOSED else shape.b_stride
+                    b + item * shape.b_batch_stride + column, shape.b_batch_stride if batched else shape.b_stride
                 )
-                out_rows = Strip(
-                    out + outer * shape.length * shape.inner + column, length if TRANSPOSED else shape.inner
-                )
+                out_rows = Strip(out + outer * shape.length * shape.inner + column, length if batched else shape.inner)
                 if STAGED:
                     stage(a_stage, a_rows, line)
                     stage(b_stage, b_rows, line)
@@ -150,29 +149,29 @@ def sweep(
         b = memory.contiguous(b)
     work = layout.outer * (geometry.length + geometry.size) * geometry.inner
 
-    def launch(kernel: Kernel, target: Array, pieces: Pieces, owners: Array = None, table: Array = None) -> None:
+    pieces = plan.pieces if segments is None else whole_groups(segments.ptr, geometry.length, layout.task_rows, longest)
+    if segments or geometry.length <= longest:
+        arguments = (a, b, out, geometry, layout.leading, pieces, order, None, None, 0, extras)
+        plan.whole(layout.tasks * pieces.tasks, work, a, *arguments)
+    if geometry.length <= longest:
+        return
+    cuts = cut_axis(geometry.length, layout.piece) if segments is None else segments.hubs(longest, layout.piece)
+    if cuts is None:
+        return
+
+    def launch(kernel: Kernel, target: Array, table: Array) -> None:
         plane = 0 if table is None else table[0].size
         arguments = (a, b, target, geometry, layout.leading, pieces, order, owners, table, plane, extras)
         kernel(layout.tasks * pieces.tasks, work, a, *arguments)
 
-    if segments is None:
-        if geometry.length <= longest:
-            launch(plan.whole, out, plan.pieces)
-            return
-        cuts = cut_axis(geometry.length, layout.piece)
-    else:
-        launch(plan.whole, out, whole_groups(segments.ptr, geometry.length, layout.task_rows, longest))
-        if geometry.length <= longest or not (cuts := segments.hubs(longest, layout.piece)):
-            return
-
     _, owners, firsts = cuts
     pieces = cuts.pieces(ceil_div(layout.task_rows, layout.piece))
     if operation.merge is None:
-        launch(plan.whole, out, pieces, owners)
+        launch(plan.whole, out, None)
         return
     table_format = operation.table_format(dict(layout.settings))
     table = np.empty((len(operation.state), layout.outer, pieces.count, geometry.inner), table_format)
-    launch(plan.saving, None, pieces, owners, table)
+    launch(plan.saving, None, table)
     merge_pieces(operation, format, table, firsts, owners, geometry.size, a, extras)
     if operation.emit:
-        launch(plan.restoring, out, pieces, owners, table)
+        launch(plan.restoring, out, table)

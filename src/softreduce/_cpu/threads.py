@@ -55,6 +55,8 @@ def _from_environment() -> int | None:
 
 def threads_for(work: int, on_tensors: bool) -> int:
     """Returns how many threads should share `work` elements."""
+    if work < 2 * WORK_PER_THREAD:
+        return 1
     if on_tensors:
         allowed = _chosen or _from_environment() or sys.modules["torch"].get_num_threads()
     else:

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from .builtin import Definition, builtin, call_llvm, extend, suffix
+from .builtin import Definition, builtin, call_llvm, extend, function_of, suffix
 
 Vector: TypeAlias = Any  # A value of a `VectorType`
 State: TypeAlias = Any  # A tuple of vectors
@@ -215,8 +215,7 @@ def fold(merge: types.Type, state: types.Type, row: VectorType, *extras: types.T
 
     def emit(builder: ir.IRBuilder, _: ir.Value, value: ir.Value, __: ir.Value, *others: ir.Value) -> ir.Value:
         context = builder.context
-        call = context.typing_context.resolve_function_type(merge, (state, state, *extras), {})
-        merge_values = context.get_function(merge, call)
+        merge_values = function_of(builder, merge, state, state, *extras)
         span = rows_in(lanes, row.lanes) * row.lanes
         while span > row.lanes:
             span //= 2

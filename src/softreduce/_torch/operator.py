@@ -1,5 +1,6 @@
 """`Primitive`: one callable that joins a kernel, its plain formula, its gradient rule and its operator."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 
 from .._types import LossOptions, Partition
-from .routing import PLAIN_TYPES, engine_of, has_engine, is_recorded, is_transformed
+from .routing import PLAIN_TYPES, engine_name, engine_of, is_recorded, is_transformed
 
 LIBRARY = torch.library.Library("softreduce", "FRAGMENT")
 
@@ -65,8 +66,8 @@ class Primitive:
             self.apply = autograd_function(name, save, backward, len(declared) - differentiable + 1)
 
     def __call__(self, *arguments: Any) -> Any:
-        x = arguments[0]
-        if is_transformed() or not has_engine(x):
+        engine = engine_name(arguments[0])
+        if engine is None or is_transformed():
             return self.formula(*arguments)
         if is_recorded():
             return self.operator(*self._flatten(arguments))
@@ -81,7 +82,9 @@ class Primitive:
             groups = arguments[at]
             if groups is not None and type(groups.ptr if groups.index is None else groups.index) not in PLAIN_TYPES:
                 return self.operator(*self._flatten(arguments))
-        return self._run(self.kernel or getattr(engine_of(x), self.name), arguments)
+        return self._run(
+            self.kernel or getattr(sys.modules.get(engine) or engine_of(arguments[0]), self.name), arguments
+        )
 
     def _run(self, kernel: Callable[..., Any], arguments: Any) -> Any:
         last = -1
@@ -94,7 +97,7 @@ class Primitive:
         return self.apply(*arguments, kernel) if last < self.differentiable else self.formula(*arguments)
 
     def _compute(self, *flat: Any) -> Any:
-        kernel = (self.kernel or getattr(engine_of(flat[0]), self.name)) if has_engine(flat[0]) else self.formula
+        kernel = (self.kernel or getattr(engine_of(flat[0]), self.name)) if engine_name(flat[0]) else self.formula
         return kernel(*self._unflatten(flat))
 
     def _differentiate(self, *flat: Any) -> Any:

@@ -11,7 +11,7 @@ from .._shapes import resized, row_shape
 from .._types import LOSS_STATE_FIELDS, Partition
 from . import formulas
 from .operator import Primitive
-from .routing import engine_of, has_engine, is_traced
+from .routing import engine_name, is_traced
 from .tensors import accumulator
 
 
@@ -53,8 +53,8 @@ softmax = Primitive(
 
 
 def softmax_into(out: Tensor, x: Tensor, mask: Tensor | None, axis: int, scale: float, log: bool) -> None:
-    tensors = (out, x) if mask is None else (out, x, mask)
-    if any(is_traced(each) or each.is_neg() for each in tensors) or not has_engine(x) or engine_of(x) is not _cpu:
+    is_plain = type(out) is type(x) and (mask is None or type(mask) is Tensor) and not (out.is_neg() or x.is_neg())
+    if not is_plain or is_traced(x) or engine_name(x) != _cpu.__name__:
         out.copy_(softmax(x, mask, None, axis, scale, log))
     else:
         torch.autograd.graph.increment_version(out)

@@ -10,8 +10,6 @@ from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-from .. import _cpu
-
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 # The module that holds the kernels of each device type. Other devices run the formulas.
@@ -20,14 +18,12 @@ if importlib.util.find_spec("triton"):
     ENGINES["cuda"] = "softreduce._gpu"
 
 
+def engine_name(x: Tensor) -> str | None:
+    return ENGINES.get("cpu" if x.is_cpu else x.device.type)
+
+
 def engine_of(x: Tensor) -> ModuleType:
-    if x.is_cpu and ENGINES.get("cpu") == _cpu.__name__:
-        return _cpu
     return importlib.import_module(ENGINES[x.device.type])
-
-
-def has_engine(x: Tensor) -> bool:
-    return ("cpu" if x.is_cpu else x.device.type) in ENGINES
 
 
 def is_transformed() -> bool:

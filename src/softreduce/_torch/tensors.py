@@ -21,7 +21,7 @@ def is_sharded(x: Any) -> bool:
 
 
 def as_data(x: Tensor, name: str) -> Tensor:
-    if is_sharded(x):
+    if type(x) is not Tensor and is_sharded(x):
         raise TypeError(f"{name} is a DTensor, which only the losses of sharded logits take. Pass .full_tensor().")
     if x.dtype not in _KINDS:
         raise TypeError(f"{name} has dtype {x.dtype}, but it must hold integers or floats of 16 to 64 bits. Cast it.")
