@@ -5,10 +5,10 @@ import importlib
 import re
 from pathlib import Path
 
-from . import report
+from . import chart, report
 from .harness import measure
 
-SUITES = ("dense", "grouped", "small", "scatter", "attention", "losses")
+SUITES = ("dense", "grouped", "small", "scaling", "scatter", "losses", "attention")  # The last retunes the allocator.
 DOCS = Path(__file__).parent.parent / "docs"
 
 
@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--without", nargs="+", default=(), metavar="PEER", help="leave these peers out")
     parser.add_argument("--seed", type=int, default=0, help="draws the data, and the shapes that are random")
     parser.add_argument("--seconds", type=float, default=0.5, help="least time spent timing each row")
-    parser.add_argument("--write", action="store_true", help="rewrite the pages in docs/benchmarks")
+    parser.add_argument("--write", action="store_true", help="rewrite the pages in docs/benchmarks, and the chart")
     options = parser.parse_args()
     for name in options.suites or SUITES:
         suite = importlib.import_module(f"benchmarks.{name}")
@@ -33,6 +33,8 @@ def main() -> None:
         if options.write:
             (DOCS / "benchmarks").mkdir(exist_ok=True)
             (DOCS / "benchmarks" / f"{name}.md").write_text(report.page(name, suite.__doc__ or "", rows))
+    if options.write:
+        chart.draw(DOCS)
 
 
 if __name__ == "__main__":

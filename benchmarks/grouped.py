@@ -182,7 +182,10 @@ def _in_graph_libraries(name: str, size: int, is_sorted: bool) -> dict[str, Any]
 
 def _on_arrays(name: str, size: int) -> dict[str, Any]:
     def total(x: Any, index: Any, how: str = "sum") -> Any:
-        return groupies.aggregate(index, x, how, size)
+        result = groupies.aggregate(index, x, how, size)
+        if name in ("min", "max"):
+            result[np.isnan(result)] = 0  # For an empty group.
+        return result
 
     if name == "gather":
         return {"NumPy": lambda table, index: table.take(index, 0)}

@@ -1,11 +1,13 @@
 """Checks that the contenders of a case agree, then times them in turns."""
 
+import ctypes
 import gc
 import math
 import statistics
 import time
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,7 +28,8 @@ class Contest:
         peers: The other libraries' calls, by name.
         yardsticks: Calls that are timed but are no peers, such as a plain copy of the same bytes.
         tolerance: The largest error allowed between results, relative to the largest magnitude in them.
-        notes: Further columns of the row, such as memory.
+        notes: Further columns of the row.
+        weighed: The contenders whose memory is also measured.
     """
 
     ours: Call
@@ -34,6 +37,7 @@ class Contest:
     yardsticks: dict[str, Call] = field(default_factory=dict)
     tolerance: float = 1e-3
     notes: dict[str, str] = field(default_factory=dict)
+    weighed: tuple[str, ...] = ()
 
 
 @dataclass
@@ -63,18 +67,20 @@ class Row:
 def measure(case: Case, seconds: float, without: Container[str] = ()) -> Row:
     """Returns each contender's median seconds, from at least three turns and about `seconds` in all."""
     contest = case.build()
-    expected = _arrays(contest.ours())
+    expected = contest.ours()
     peers, notes = {}, dict(contest.notes)
     wanted = {name: call for name, call in contest.peers.items() if name not in without}
     for name, call in wanted.items():
-        if _agree(expected, _arrays(call()), contest.tolerance):
+        if agree(expected, call(), contest.tolerance):
             peers[name] = call
         else:
             notes["left out"] = f"{notes.get('left out', '')} {name} disagrees.".strip()
     if wanted and not peers:
         raise AssertionError(f"{case.name}: no peer agrees with softreduce")
     del expected
-    times = _take_turns({OURS: contest.ours} | peers | contest.yardsticks, seconds)
+    calls = {OURS: contest.ours} | peers | contest.yardsticks
+    notes |= {f"{name} MiB": memory_growth(calls[name]) for name in contest.weighed if name in calls}
+    times = _take_turns(calls, seconds)
     columns = [{name: times[name] for name in names} for names in (peers, contest.yardsticks)]
     return Row(case.section, case.name, times[OURS], columns[0], columns[1], notes)
 
@@ -100,25 +106,34 @@ def _turn(call: Call) -> float:
     return statistics.median(times[1:] or times)
 
 
-def _arrays(result: Any) -> list[np.ndarray]:
-    if isinstance(result, tuple | list):
-        return [array for each in result for array in _arrays(each)]
-    if hasattr(result, "detach"):
-        result = result.detach().cpu()
-        result = result.float() if result.itemsize == 2 else result
-    array = np.asarray(result)
-    return [array.astype(np.float32) if array.itemsize == 2 else array]
+def agree(expected: Any, found: Any, tolerance: float) -> bool:
+    """Compares a sample of two results, relative to the largest magnitude in the expected one."""
+    if isinstance(expected, tuple):
+        return all(agree(a, b, tolerance) for a, b in zip(expected, found, strict=True))
+    if np.shape(expected) != np.shape(found):
+        return False
+    a, b = _sample(expected), _sample(found)
+    return np.allclose(a, b, rtol=0, atol=tolerance * np.abs(a[np.isfinite(a)]).max(initial=0))
 
 
-def _agree(expected: list[np.ndarray], found: list[np.ndarray], tolerance: float) -> bool:
-    for a, b in zip(expected, found, strict=True):
-        if a.shape != b.shape:
-            return False
-        step = max(1, a.size // 2**18) | 1  # A sample is enough, and large results would take seconds.
-        a, b = a.flat[::step], b.flat[::step]
-        if not np.allclose(a, b, rtol=0, atol=tolerance * np.abs(a[np.isfinite(a)]).max(initial=0)):
-            return False
-    return True
+def _sample(result: Any) -> np.ndarray:
+    flat = result.detach().flatten() if hasattr(result, "detach") else np.asarray(result).ravel()
+    flat = flat[:: max(1, len(flat) // 2**18) | 1]
+    return flat.double().cpu().numpy() if hasattr(flat, "detach") else flat.astype(np.float64)
+
+
+def memory_growth(call: Call) -> str:
+    """Returns how far a call raises the resident memory, in MiB. Needs Linux and glibc."""
+
+    def status(field: str) -> int:
+        return int(Path("/proc/self/status").read_text().partition(field)[2].split()[0])
+
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = status("VmRSS:")
+    call()
+    return f"{(status('VmHWM:') - before) / 1024:.0f}"
 
 
 def geometric_mean(ratios: Iterable[float]) -> float:

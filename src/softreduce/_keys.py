@@ -4,6 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from ._cpu.hashing import number_rows
+
+_FEW = 2**10
+
 
 def factorize(keys: Any) -> tuple[np.ndarray, np.ndarray]:
     """Returns the sorted distinct keys, and the position of each key among them."""
@@ -12,17 +16,22 @@ def factorize(keys: Any) -> tuple[np.ndarray, np.ndarray]:
         return _factorize_objects(keys)
     if keys.dtype.kind in "fmM":
         _refuse_missing(keys, np.isnan(keys))
-    return np.unique(keys, return_inverse=True)
+    if len(keys) < _FEW:
+        return np.unique(keys, return_inverse=True)
+    # Hashing leaves only the distinct keys to sort. Adding 0 gives -0.0 the bits of 0.0.
+    firsts, numbers = number_rows(np.ascontiguousarray(keys + 0 if keys.dtype.kind == "f" else keys))
+    if firsts is None:
+        return np.unique(keys, return_inverse=True)
+    distinct, ranks = np.unique(keys[firsts], return_inverse=True)
+    return distinct, ranks.take(numbers)
 
 
 def _as_keys(keys: Any) -> np.ndarray:
     if isinstance(keys, np.ma.MaskedArray):
         _refuse_missing(keys, np.ma.getmaskarray(keys))
     array = np.asarray(keys)
-    if isinstance(keys, list | tuple) and array.dtype.kind in "USf" and len(set(map(type, keys))) > 1:
+    if isinstance(keys, list | tuple) and array.dtype.kind in "USf" and set(map(type, keys)) not in ({str}, {float}):
         array = np.array(keys, dtype=object)  # NumPy would turn NaN into "nan", and round large integers.
-    elif isinstance(keys, list | tuple) and array.dtype.kind == "f" and array.size and isinstance(keys[0], int):
-        array = np.array(keys, dtype=object)
     if array.ndim != 1:
         raise ValueError(f"keys has shape {array.shape}, but it must be 1-D, with one key per row.")
     if array.dtype.kind == "c":

@@ -11,23 +11,14 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import CPUDispatcher
 
 from . import target
 from .cache import cached
+from .lowering import Lowered, linked
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {
-    "nopython": True,
-    "error_model": "numpy",
-    "forceinline": True,
-    "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
-    "_nrt": False,
-}
-
-_dispatchers: dict[Any, CPUDispatcher] = {}
+_dispatchers: dict[Any, Lowered] = {}
 _engines: list[llvm.ExecutionEngine] = []  # They own the code, so they live as long as the process.
 _lock = threading.RLock()
 if sys.platform != "win32":
@@ -90,12 +81,11 @@ def _specialise(value: Any, settings: Mapping[str, Any]) -> Any:
     key = (value, *[(type(each), each) for name, each in bound.items() if each is not scope[name]])
     if key not in _dispatchers:
         copy = FunctionType(value.__code__, scope | bound, value.__name__, value.__defaults__)
-        # Not `njit`, which a user's NUMBA_DISABLE_JIT would turn off.
-        _dispatchers[key] = CPUDispatcher(copy, targetoptions=dict(_OPTIONS))
+        _dispatchers[key] = Lowered(copy)
     return _dispatchers[key]
 
 
-def _compile(body: CPUDispatcher, arguments: tuple[types.Type, ...], per_task: bool) -> bytes:
+def _compile(body: Lowered, arguments: tuple[types.Type, ...], per_task: bool) -> bytes:
     signature = (types.int64, *arguments) if per_task else arguments
     body.compile(signature)
     result = body.overloads[signature]
@@ -122,14 +112,14 @@ def _compile(body: CPUDispatcher, arguments: tuple[types.Type, ...], per_task: b
     else:
         builder.ret(call(list(entry.args[: len(arguments)])))
 
-    module = llvm.parse_assembly(result.library.get_llvm_str())
+    module, machine = linked(result.library), target.machine()
     module.link_in(llvm.parse_assembly(str(source)))
-    machine = target.machine()
+    module.data_layout = str(machine.target_data)
     for function in module.functions:
         if not function.is_declaration and function.name != "entry":
             function.linkage = llvm.Linkage.internal
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.slp_vectorization = False  # The vectors are explicit.
+    pipeline = llvm.create_pass_builder(machine, options)
+    pipeline.getModulePassManager().run(module, pipeline)
     return machine.emit_object(module)

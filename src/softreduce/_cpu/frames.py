@@ -79,6 +79,6 @@ def _pack(python: Pointer, arguments: int) -> int:
 
 @functools.cache
 def packer() -> Any:
-    """Returns `pack(arguments) -> (kinds, frame)`: bytes that stand for their types, and their values in 8 bytes each."""
+    """Returns `pack(arguments) -> (kinds, frame)`: bytes for their types, and their values in 8 bytes each."""
     address = load_function(_pack, (PointerType("int64"), types.int64))
     return functools.partial(ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object)(address), _PYTHON)

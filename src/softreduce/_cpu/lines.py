@@ -98,7 +98,7 @@ def look_ahead(strip: Strip, line: Line, step: int) -> None:
             prefetch(REAL, strip.data + line.order[line.start + step + ORDER_PADDING] * strip.stride)
     elif not (ALONG or STAGED):
         if line.length * strip.stride <= _CACHED:
-            # The columns are visited in strips, but between them they ask for the next rows in memory's order.
+            # The columns are visited in strips, which between them ask for the next rows in memory's order.
             following = strip.data + ((line.start + line.length) * strip.stride - line.column)
             prefetch(REAL, following + (line.column * line.steps + step * LANES))
         else:

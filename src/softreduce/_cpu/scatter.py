@@ -17,7 +17,7 @@ from .elementary import INF
 from .kernel import Kernel
 from .partitions import plan_of
 from .pointers import SCRATCH_VECTORS, Pointer, fetch_add, load, prefetch, present, scratch, store
-from .settings import ALONG, LANES, REAL, WIDE, register_lanes, vector_settings
+from .settings import ALONG, LANES, MOST_REGISTERS, REAL, WIDE, register_lanes, vector_settings
 from .stream import suits
 from .threads import threads_for
 from .vectors import Vector, VectorType, cast, select
@@ -147,13 +147,17 @@ def _kernel(format: str, how: str, inner: int) -> Kernel:
 
 
 def scatters(x: Array, groups: Partition, axis: int, how: str) -> bool:
-    """Whether this beats both a sweep and a stream: where most groups are empty, or rows too short to pay for a sort."""
+    """Whether this beats both a sweep and a stream."""
     if how not in _SIGNS or groups.length == 0 or memory.FORMATS[x.dtype] == "int64":
         return False
-    if groups.size > groups.length:
+    if groups.size > groups.length:  # The others pay for each empty group.
         return True
     inner = around(x.shape, axis)[1]
-    return 4 < inner <= 24 and groups.size >= _SAMPLES and not (plan_of(groups).is_sorted or suits(x, groups, axis))
+    if groups.size < _SAMPLES // 2:  # Too few to share out evenly.
+        return False
+    if plan_of(groups).is_sorted:  # A sweep would read such rows in strips, which the hardware does not foresee.
+        return inner > register_lanes(memory.FORMATS[x.dtype]) * MOST_REGISTERS
+    return 4 < inner <= 20 and not suits(x, groups, axis)  # Wider rows pay for a sort.
 
 
 def scatter(out: Array, x: Array, groups: Partition, axis: int, how: str, fill: float) -> None:

@@ -1,4 +1,4 @@
-"""Works on narrow rows of unsorted groups without sorting them: rows pass in order, and meet their group's row of a table."""
+"""Works on narrow rows without sorting them: they pass in order, and meet their group's row of a table."""
 
 import functools
 from collections.abc import Callable

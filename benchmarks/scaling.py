@@ -1,0 +1,47 @@
+"""How time and memory grow with the input, and what a new process pays for its first result."""
+
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+
+import numpy as np
+
+import softreduce
+
+from .harness import OURS, Case, Contest
+
+_CALLS = {
+    "softmax": "softreduce.softmax(x)",
+    "cross_entropy with its gradient": "softreduce.cross_entropy(x, index % 100, return_grad=True)",
+    "group_softmax": "softreduce.group_softmax(x, index)",
+    "group_reduce, std": "softreduce.group_reduce(x, index, 'std')",
+    "graph_attention": "softreduce.graph_attention(x[:, :4], x.reshape(-1, 4, 25), index, index[::-1])",
+}
+_INPUTS = "x, index = np.ones(({0}, 100), 'float32'), np.random.default_rng(0).integers({0} // 10, size={0})"
+
+
+def cases(seed: int) -> Iterator[Case]:
+    for name, call in _CALLS.items():
+        for rows in (10**4, 10**5, 10**6):
+            yield Case("Growth", f"{name}, {rows} x 100", functools.partial(_grown, call, rows))
+    for name, call in _CALLS.items():
+        yield Case("A new process, from start to exit", name, functools.partial(_started, call))
+
+
+def _grown(call: str, rows: int) -> Contest:
+    scope = {"np": np, "softreduce": softreduce}
+    exec(_INPUTS.format(rows), scope)
+    return Contest(eval(f"lambda: {call}", scope), {}, weighed=(OURS,))
+
+
+def _started(call: str) -> Contest:
+    command = [sys.executable, "-c", f"import numpy as np, softreduce; {_INPUTS.format(1000)}; {call}"]
+
+    def cold() -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.check_call(command, env=os.environ | {"SOFTREDUCE_CACHE_DIR": folder})
+
+    return Contest(lambda: subprocess.check_call(command), {}, {"cold cache": cold})
