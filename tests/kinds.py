@@ -51,19 +51,23 @@ class Kind:
             return torch.tensor(array.astype(np.float32), device=self.device).bfloat16()
         return torch.tensor(array, device=self.device)
 
-    def run(self, function, x, upstream=1):
-        """Returns `function(x)` and its gradient for `upstream`, which is None for arrays."""
-        before = read(x).copy()
+    def run_all(self, function, inputs, upstream=1):
+        """Returns `function(*inputs)` and each input's gradient for `upstream`; arrays have none."""
+        before = [read(x).tobytes() for x in inputs]
         if self.device is None:
-            result, gradient = function(x), None
+            result, gradients = function(*inputs), []
         else:
-            leaf = x.detach().requires_grad_()
-            result = function(leaf)
+            leaves = [x.detach().requires_grad_() for x in inputs]
+            result = function(*leaves)
             upstream = torch.tensor(np.asarray(upstream, np.float64)).to(result).expand(result.shape)
-            (gradient,) = torch.autograd.grad(result, leaf, upstream)
-            assert (result.device, gradient.dtype) == (x.device, x.dtype)
-        assert read(x).tobytes() == before.tobytes()
-        return read(result), None if gradient is None else read(gradient)
+            gradients = torch.autograd.grad(result, leaves, upstream)
+            assert result.device == inputs[0].device
+        assert [read(x).tobytes() for x in inputs] == before
+        return read(result), list(map(read, gradients))
+
+    def run(self, function, x, upstream=1):
+        result, gradients = self.run_all(function, [x], upstream)
+        return result, gradients[0] if gradients else None
 
     def run_loss(self, function, x):
         """Returns a loss and its gradient, by autograd for tensors and by `return_grad` for arrays."""

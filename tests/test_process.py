@@ -33,7 +33,10 @@ def workload(make=np.asarray):
     nodes = x.reshape(4500, 8, 16)
     results = [
         *(sr.softmax(x), sr.softmax(flat), sr.logsumexp(x, 0), sr.group_softmax(flat, index)),
-        *(sr.group_reduce(x, index[:9000], "std"), *sr.cross_entropy(x, index[:9000] % 64, return_grad=True)),
+        *(
+            *[sr.group_reduce(x[:, :16], index[:9000], how) for how in ("std", "sum")],
+            *sr.cross_entropy(x, index[:9000] % 64, return_grad=True),
+        ),
         sr.graph_attention(x[:, :8], nodes, index[:9000], index[-9000:]),
     ]
     return b"".join(np.asarray(each).tobytes() for each in results)

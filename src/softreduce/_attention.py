@@ -115,7 +115,9 @@ def _floats(backend: Backend, **named: Any) -> list[Array]:
     """Returns the arguments in the kind of the first and in one float type. A list takes the type of the others."""
     name, first = next(iter(named.items()))
     first = backend.as_data(first, name)
-    read = {name: each if each is None else backend.as_companion(each, first, name) for name, each in named.items()}
+    read: dict[str, Array] = {
+        name: each if each is None else backend.as_companion(each, first, name) for name, each in named.items()
+    }
     typed = [read[name] for name, each in named.items() if hasattr(each, "dtype") and backend.kind(read[name]) == "f"]
     dtype = functools.reduce(backend.promote, [each.dtype for each in typed] or [backend.default_float()])
     return [each if each is None else backend.astype(each, dtype) for each in read.values()]

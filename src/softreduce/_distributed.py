@@ -143,7 +143,7 @@ def _sharded_axes(x: Any, mesh: Any, name: str) -> list[int | None]:
     return [each.dim if isinstance(each, Sharded) else None for each in x.placements]
 
 
-def _with_gradients(compute: Callable[..., DTensor], *inputs: Any) -> tuple[DTensor, list[Any]]:
+def _with_gradients(compute: Callable[..., DTensor], *inputs: Any) -> tuple[Tensor, list[Any]]:
     leaves = [each if each is None else each.detach().requires_grad_() for each in inputs]
     with torch.enable_grad():
         loss = compute(*leaves)
@@ -163,14 +163,15 @@ def sharded_cross_entropy(
     layout = _Layout(logits.device_mesh, _sharded_axes(logits, logits.device_mesh, "logits"), logits.shape, axis)
     local = _torch.as_float(_torch.as_data(logits.to_local(), "logits"))
     parts = layout.companions(local, options, *companions)
-    return layout.conclude(*_RowLosses.apply(local, layout, reduction != "none", options, *parts), reduction)
+    loss, denominator = _RowLosses.apply(local, layout, reduction != "none", options, *parts)
+    return layout.conclude(loss, denominator, reduction)
 
 
 @torch.compiler.disable
 def sharded_linear_cross_entropy(given: Head, reduction: str, options: LossOptions, return_grad: bool) -> Any:
     if return_grad:
         loss, gradients = _with_gradients(
-            lambda *inputs: sharded_linear_cross_entropy(Head(*inputs, *given[3:]), reduction, options, False),
+            lambda *inputs: sharded_linear_cross_entropy(Head._make(inputs + given[3:]), reduction, options, False),
             *given[:3],
         )
         return loss, LinearGradients(*gradients)

@@ -117,4 +117,4 @@ class LinearCrossEntropyLoss(_Loss):
         """Also takes `sample_weight=`, and with no head of its own, `linear_bias=`."""
         if self.linear is not None:
             arguments, named = (self.linear.weight, *arguments), {"linear_bias": self.linear.bias, **named}
-        return linear_cross_entropy(input, *arguments, weight=self.weight, **named, **self._options())
+        return linear_cross_entropy(*(input, *arguments), weight=self.weight, **named, **self._options())

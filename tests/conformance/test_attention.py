@@ -37,13 +37,10 @@ def draw(random, dtype, edges, arrangement, *shapes):
 def check(kind, function, inputs, upstream, formulas, slack=1):
     """`formulas(wrap)` gives the result and then each input's gradient; with `abs` for `wrap`, their magnitudes."""
     expected, magnitudes = formulas(exact), formulas(lambda x: abs(exact(x)))
-    made = list(map(kind.make, inputs))
-    for at in range(len(inputs) if kind.device else 1):
-        result, gradient = kind.run(lambda x, at=at: function(*made[:at], x, *made[at + 1 :]), made[at], upstream)
-        assert result.dtype == inputs[0].dtype
-        assert_close(result, expected[0], result.dtype.name, magnitudes[0], slack)
-        if gradient is not None:
-            assert_close(gradient, expected[at + 1], result.dtype.name, magnitudes[at + 1], slack)
+    result, gradients = kind.run_all(function, list(map(kind.make, inputs)), upstream)
+    assert result.dtype == inputs[0].dtype
+    for found, wanted, magnitude in zip([result, *gradients], expected, magnitudes, strict=False):
+        assert_close(found, wanted, result.dtype.name, magnitude, slack)
 
 
 @GRAPHS

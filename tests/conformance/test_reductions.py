@@ -28,6 +28,19 @@ def test_twins_of_max_and_std(kind, random, how, dtype, shape, axis, size, arran
     check_reduction(kind, random, how, dtype, shape, axis, size, arrangement)
 
 
+@pytest.mark.parametrize("how", ["sum", "mean", "min", "max"])
+@cases(
+    "dtype, shape, axis, size, arrangement",
+    [
+        ("float32", (2, 3000, 13), 1, 200, "hub"),
+        ("float32", (1000, 100), 0, 70, "sorted hub"),
+        ("bfloat16", (1000, 18), 0, 1100, "hub"),
+    ],
+)
+def test_rows_scattered_straight_into_the_result(kind, random, how, dtype, shape, axis, size, arrangement):
+    check_reduction(kind, random, how, dtype, shape, axis, size, arrangement)
+
+
 def check_reduction(kind, random, how, dtype, shape, axis, size, arrangement):
     noise, index = random.normal(size=shape), draw_index(random, shape[axis], size, arrangement)
     x = rounded(np.exp(noise / 100) if how == "prod" else noise.round(1) if how in ("min", "max") else noise, dtype)
@@ -65,14 +78,15 @@ def test_gather(kind, random, dtype, shape, axis, size, arrangement):
 
 @pytest.mark.parametrize("how", ALL)
 @cases("features, arrangement", [((), "unsorted"), ((64,), "sorted")])
-def test_special_values_stay_in_their_group(kind, how, features, arrangement):
+@pytest.mark.parametrize("size", [8, 99])
+def test_special_values_stay_in_their_group(kind, how, features, arrangement, size):
     groups = [[1, np.nan, 2], [-np.inf, -np.inf], [1, np.inf, 2], [0, 3, -0.0], [5], [np.nan, np.inf], [-np.inf, 1]]
     x, index = np.concatenate(groups), np.repeat(np.arange(len(groups)), list(map(len, groups)))
     if arrangement == "unsorted":
         x, index = x[::-1], index[::-1]
     x = rounded(np.multiply.outer(x, np.ones(features)), "float32")
-    result = softreduce.group_reduce(kind.make(x), kind.make(index), how, size=8)
-    assert_close(result, reference.group_reduce(x, index, how, 0, 8), "float32")
+    result = softreduce.group_reduce(kind.make(x), kind.make(index), how, size=size)
+    assert_close(result, reference.group_reduce(x, index, how, 0, size), "float32")
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "int64", "uint64"])

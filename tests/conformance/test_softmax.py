@@ -87,6 +87,14 @@ def test_special_values_stay_in_their_row(kind, random, shape, axis):
     assert_close(softreduce.logsumexp(kind.make(x), axis), expected, "float32")
 
 
+@pytest.mark.parametrize("wild", [[], [500, 501], [-500, -501], [np.inf, 0]])
+def test_special_values_stay_in_their_softmax(kind, wild):
+    groups = [[1, np.nan, 2], [-np.inf, -np.inf], [-31, 31, -np.inf], [5], wild]
+    x, index = rounded(np.concatenate(groups), "float32")[::-1], np.repeat(np.arange(5), list(map(len, groups)))[::-1]
+    expected = reference.per_row(reference.softmax, 0, index, 5, x)
+    assert_close(softreduce.group_softmax(kind.make(x), kind.make(index)), expected, "float32")
+
+
 @pytest.mark.parametrize("axis", [None, (0, 2), (1, 2), (-1,), ()])
 def test_several_axes(kind, random, axis):
     x = rounded(random.normal(size=(3, 4, 5)), "float32")

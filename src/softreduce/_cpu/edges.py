@@ -6,12 +6,11 @@ Edges are walked group by group, so that only the source's row is fetched at ran
 
 import functools
 import operator
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._shapes import ceil_div
+from .._shapes import ceil_div, next_power_of_two
 from .._types import Array, Partition
 from . import memory, reducers
 from .compiler import jitted, setting
@@ -41,7 +40,8 @@ class Edges(NamedTuple):
     heads: int
     channels: int
     slope: float
-    weights: Pointer  # `(edges, heads)`: read by a sum, and written by a score.
+    scores: Pointer  # `(edges, heads)`, to be written. A sum that gets them adds the dot products on its way.
+    weights: Pointer  # `(edges, heads)`
     values: Pointer  # `(sources, heads, channels)`
     own: Pointer  # `(groups, heads, channels)`
     extra: Pointer  # `(edges, heads, channels)`
@@ -59,6 +59,7 @@ def _look_ahead(edges: Edges, row: int) -> None:
         later, inner = _edge_at(edges, row + ORDER_PADDING), edges.heads * edges.channels
         prefetch(_ONE, edges.source + later)
         prefetch(_ONE, edges.weights + later * edges.heads)
+        prefetch(_ONE, edges.scores + later * edges.heads)
         values = edges.values + edges.source[_edge_at(edges, row + _VALUES_AHEAD)] * inner
         for column in range(0, inner, LANES):
             prefetch(REAL, values + column)
@@ -90,7 +91,7 @@ def _score(edges: Edges, start: int, stop: int, group: int, _: Pointer, __: Poin
                     z = a + b + load(REAL, edges.extra + edge * inner + column, count, -0.0)
                     a, b = _leaky(z, z, edges), load(REAL, edges.attention + column, count)
                 total = fma(a, b, total)
-            store(edges.weights + edge * edges.heads + head, fold_rows(operator.add, total, ROW), edges.heads - head)
+            store(edges.scores + edge * edges.heads + head, fold_rows(operator.add, total, ROW), edges.heads - head)
 
 
 @jitted
@@ -113,6 +114,9 @@ def _sum(edges: Edges, start: int, stop: int, group: int, out: Pointer, attentio
                         run += _leaky(z, weight, edges)
                     else:
                         run = fma(weight, value, run)
+                    if present(edges.scores):
+                        scores = edges.scores + edge * edges.heads + head
+                        store(scores, fold_rows(operator.add, value * own, ROW), edges.heads - head)
                 total += run
             if ADDITIVE:
                 # leaky_relu(z) is z times its slope, so each term of z gives its own part of this gradient.
@@ -132,26 +136,31 @@ def _walk(task: int, pieces: Pieces, owners: Pointer, edges: Edges, out: Pointer
             VISIT(edges, start, stop, group, out + piece * inner, partials + task * inner)
 
 
+def _most_lanes(format: str) -> int:
+    return 2 * register_lanes(format) * MOST_REGISTERS
+
+
 @functools.cache
 def _kernel(visit: Any, additive: bool, format: str, heads: int, channels: int) -> Kernel:
-    most = register_lanes(format) * MOST_REGISTERS * (1 if additive and visit is _sum else 2)
-    width = min(1 << max(channels - 1, 0).bit_length(), most)
-    rows = min(1 << (heads - 1).bit_length(), most // width) if width == channels else 1
+    most = _most_lanes(format) // (2 if additive and visit is _sum else 1)
+    width = min(next_power_of_two(channels), most)
+    rows = min(next_power_of_two(heads), most // width) if width == channels else 1
     return _walk.bind(**vector_settings(format, rows * width, width), VISIT=visit, ADDITIVE=additive)
 
 
 def _run(visit: Any, out: Array, source: Partition, groups: Partition, slope: float, *operands: Array) -> Array:
     """Visits all edges, with the operands of `Edges`. For GATv2's gradient, returns the part of `attention`."""
-    weights, values, _, _, attention = operands
+    _, _, values, _, _, attention = operands
     segments, (_, heads, channels), format = plan_of(groups).segments(), values.shape, memory.FORMATS[values.dtype]
     shape = (groups.length, heads, channels, slope)
     edges = Edges(segments.order, plan_of(source).index(), *shape, *map(memory.contiguous, operands))
     kernel, inner = _kernel(visit, attention is not None, format, heads, channels), heads * channels
-    work, parts = groups.length * inner, []
+    work = groups.length * inner
+    parts: list[Array] = []
 
     def launch(pieces: Pieces, owners: Array, target: Array) -> None:
         partials = np.zeros((pieces.tasks, inner)) if attention is not None and out is not None else None
-        kernel(pieces.tasks, work, weights, pieces, owners, edges, target, partials)
+        kernel(pieces.tasks, work, values, pieces, owners, edges, target, partials)
         parts.append(partials)
 
     task_rows = max(ceil_div(TASK_WORK, inner or 1), (groups.length + groups.size) // _MOST_TASKS)
@@ -161,14 +170,14 @@ def _run(visit: Any, out: Array, source: Partition, groups: Partition, slope: fl
         launch(cuts.pieces(ceil_div(task_rows, _PIECE)), cuts.owners, table)
         if table is not None:
             extras = reducers.Reduction(out)
-            merge_pieces(reducers.SUM, format, table, cuts.firsts, cuts.owners, groups.size, weights, extras)
+            merge_pieces(reducers.SUM, format, table, cuts.firsts, cuts.owners, groups.size, values, extras)
     return None if parts[0] is None else np.concatenate(parts).sum(0).reshape(heads, channels)
 
 
 def aggregate(weights: Array, values: Array, source: Partition, groups: Partition) -> Array:
     """Returns each group's sum of `weights[edge, :, None] * values[source[edge]]`."""
     out = memory.empty(values, (groups.size, *values.shape[1:]))
-    _run(_sum, out, source, groups, 0.0, weights, values, None, None, None)
+    _run(_sum, out, source, groups, 0.0, None, weights, values, None, None, None)
     return out
 
 
@@ -177,13 +186,24 @@ def additive_scores(
 ) -> Array:
     """Returns `sum(attention * leaky_relu(own[group] + values[source] + extra), -1)` for each edge."""
     scores = memory.empty(values, (groups.length, values.shape[1]))
-    _run(_score, None, source, groups, slope, scores, values, own, extra, attention)
+    _run(_score, None, source, groups, slope, scores, None, values, own, extra, attention)
     return scores
 
 
 def dot_scores(own: Array, values: Array, source: Partition, groups: Partition) -> Array:
     """Returns `sum(own[group] * values[source], -1)` for each edge."""
     return additive_scores(own, values, None, None, source, groups, 0.0)
+
+
+def aggregate_backward(
+    grad: Array, weights: Array, values: Array, source: Partition, groups: Partition
+) -> tuple[Array, Array]:
+    """Returns the gradients of `weights` and `values`. Both need the destination's row, which is fetched once."""
+    if not 0 < values.shape[2] <= _most_lanes(memory.FORMATS[values.dtype]):
+        return dot_scores(grad, values, source, groups), aggregate(weights, grad, groups, source)
+    of_weights, of_values = memory.empty(weights, weights.shape), memory.empty(values, values.shape)
+    _run(_sum, of_values, groups, source, 0.0, of_weights, weights, grad, values, None, None)
+    return of_weights, of_values
 
 
 def additive_backward(
@@ -198,5 +218,5 @@ def additive_backward(
 ) -> tuple[Array, Array]:
     """Returns the gradient of `own`, and the part of the gradient of `attention` that is linear in `own`."""
     out = memory.empty(own, own.shape)
-    part = _run(_sum, out, source, groups, slope, grad, values, own, extra, attention)
-    return out, sys.modules["torch"].tensor(part.astype(computed_as(memory.FORMATS[own.dtype])), device="cpu")
+    part = _run(_sum, out, source, groups, slope, None, grad, values, own, extra, attention)
+    return out, own.new_tensor(part, dtype=memory.torch_dtype(computed_as(memory.FORMATS[own.dtype])))

@@ -26,7 +26,7 @@ _AS_INT, _IS_SUBTYPE, _SIZE, _GET_ITEM, _NEW_TUPLE, _SET_ITEM, _GET_ATTRIBUTE, _
 _OBJECTS = (None, int, float, tuple, np.ndarray, "dtype", "data_ptr")
 _NONE, _INT, _FLOAT, _TUPLE, _ARRAY, _DTYPE, _DATA_PTR = range(10, 17)
 _PYTHON = (ctypes.c_size_t * 17)(
-    *[ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _FUNCTIONS], *map(id, _OBJECTS)
+    *[ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _FUNCTIONS], *map(id, _OBJECTS)
 )
 
 

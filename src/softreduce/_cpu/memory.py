@@ -69,14 +69,16 @@ def as_array(x: Array) -> np.ndarray:
     return x if isinstance(x, np.ndarray) else x.clone().numpy()
 
 
+def torch_dtype(format: str) -> Any:
+    return getattr(sys.modules["torch"], format)
+
+
 def empty(like: Array, shape: Any, format: str | None = None) -> Array:
     """Returns contiguous memory of the kind of `like`, and of its dtype unless `format` names another."""
     if isinstance(like, np.ndarray):
         return np.empty(shape, format or like.dtype)
     lengths = shape or ((),)  # Torch reads separate lengths faster than a tuple of them.
-    result = (
-        like.new_empty(*lengths, dtype=getattr(sys.modules["torch"], format)) if format else like.new_empty(*lengths)
-    )
+    result = like.new_empty(*lengths, dtype=torch_dtype(format)) if format else like.new_empty(*lengths)
     if result.nbytes >= 2 * _HUGE_PAGE and sys.platform == "linux":
         # Page faults would cost more than the kernel. NumPy gives the same advice, and torch does not.
         start = result.data_ptr() + -result.data_ptr() % mmap.PAGESIZE

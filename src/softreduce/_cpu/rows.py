@@ -92,7 +92,7 @@ def load_repeated_state(state: types.BaseTuple, row: VectorType, table: PointerT
 
     def emit(builder: ir.IRBuilder, _: ir.Value, __: ir.Value, address: ir.Value, plane: ir.Value) -> ir.Value:
         places = [table.at(builder, address, builder.mul(plane, I64(k))) for k in range(len(state))]
-        fields = [_repeated(builder, table, *each, row, I64(0)) for each in zip(state, places, strict=True)]
+        fields = [_repeated(builder, table, each, at, row, I64(0)) for each, at in zip(state, places, strict=True)]
         return builder.context.make_tuple(builder, state, fields)
 
     return state, emit
@@ -181,8 +181,8 @@ def _transpose(builder: ir.IRBuilder, vectors: Sequence[ir.Value]) -> list[ir.Va
     def mix(a: ir.Value, b: ir.Value, pattern: Sequence[int]) -> ir.Value:
         return shuffle(builder, a, [block + k % 4 + k // 4 * lanes for block in range(0, lanes, 4) for k in pattern], b)
 
-    lows, highs = ([mix(*vectors[k : k + 2], each) for k in (0, 2)] for each in ((0, 4, 1, 5), (2, 6, 3, 7)))
-    return [mix(*pair, pattern) for pair in (lows, highs) for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]
+    lows, highs = ([mix(vectors[k], vectors[k + 1], each) for k in (0, 2)] for each in ((0, 4, 1, 5), (2, 6, 3, 7)))
+    return [mix(a, b, pattern) for a, b in (lows, highs) for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]
 
 
 @builtin

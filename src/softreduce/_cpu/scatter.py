@@ -101,7 +101,7 @@ def _scatter(
         found = 0
         for row in range(first, first + _BLOCK if first + _BLOCK < length else length):
             rows[found] = row
-            found += np.uint64(index[row] - low) < np.uint64(high - low)  # A branch would be mispredicted.
+            found += (index[row] >= low) & (index[row] < high)  # A branch would be mispredicted.
         for k in range(found, found + _AHEAD):
             rows[k] = first
         for k in range(found):

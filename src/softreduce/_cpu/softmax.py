@@ -1,7 +1,7 @@
 """Softmax, log-softmax and logsumexp, over whole axes or groups."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -86,7 +86,7 @@ def _finish_logsumexp(state: State, line: Line, extras: Extras) -> None:
 
 
 @functools.cache
-def _swept(output: object, masked: bool, keeps: bool) -> Operation:
+def _swept(output: Any, masked: bool, keeps: bool) -> Operation:
     """Returns the operation that writes `output` for each element, or the logsumexp for None."""
     log = output is _log_probability
     settings = {"MASKED": masked, "CAPPED": False, "KEEPS": keeps, "OUTPUT": output}
@@ -181,7 +181,7 @@ def _peaks(x: Array, groups: Partition, axis: int) -> np.ndarray:
 
 
 def _normalise(
-    output: object,
+    output: Any,
     out: Array,
     x: Array,
     mask: Array,

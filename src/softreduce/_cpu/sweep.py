@@ -105,17 +105,17 @@ def _sweep(
 
 class _Plan(NamedTuple):
     layout: Layout
+    pieces: Pieces  # Of a whole axis.
     whole: Kernel
     saving: Kernel
     restoring: Kernel
-    pieces: Pieces  # Of a whole axis.
 
 
 @functools.lru_cache(maxsize=1024)
 def _plan(operation: Operation, format: str, *shapes: Any) -> _Plan:
     layout = plan_layout(format, *shapes)
     whole = Pieces(np.array([0, layout.geometry.length], np.int64), 1, 1, 1, layout.longest)
-    return _Plan(layout, *_kernels(operation, layout.settings), whole)
+    return _Plan(layout, whole, *_kernels(operation, layout.settings))
 
 
 @functools.cache

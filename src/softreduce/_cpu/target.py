@@ -3,8 +3,8 @@
 import llvmlite.binding as llvm
 from numba.core import codegen, config
 
-NAME: str = llvm.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME  # type: ignore[attr-defined]
-FEATURES: str = config.CPU_FEATURES  # type: ignore[attr-defined]
+NAME: str = llvm.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME
+FEATURES: str = config.CPU_FEATURES
 if FEATURES is None:
     FEATURES = codegen.get_host_cpu_features()
 

@@ -110,6 +110,12 @@ def dot_scores(own: Tensor, values: Tensor, source: Partition, groups: Partition
     return additive_scores(own, values, None, None, source, groups, 0.0)
 
 
+def aggregate_backward(
+    grad: Tensor, weights: Tensor, values: Tensor, source: Partition, groups: Partition
+) -> tuple[Tensor, Tensor]:
+    return dot_scores(grad, values, source, groups), aggregate(weights, grad, groups, source)
+
+
 def additive_backward(
     grad: Tensor,
     own: Tensor,

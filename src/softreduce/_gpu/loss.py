@@ -39,9 +39,18 @@ class Loss(NamedTuple):
     needs_mass: Any = None  # A row with no target mass does not count.
     upstream: Tensor | None = None
     reduction: Any = None
-    losses: Tensor | None = None
+    losses: Any = None
     shares: Tensor | None = None
     out: Tensor | None = None
+
+
+class Totals(NamedTuple):
+    state: Tensor
+    rows: int
+    losses: Any
+    shares: Any
+    out: Tensor
+    reduction: Any
 
 
 @triton.jit
@@ -193,9 +202,9 @@ def _loss(state: Tensor, ids: Any, weight: Any, sample_weight: Any, options: Los
     ignore_index, smoothing, scale, softcap, z_loss = options
     shares = bits(1 - smoothing), bits(smoothing / (shard.classes or 1)) if smoothing else None
     scales = (bits(1), bits(softcap), bits(scale / softcap)) if softcap else (bits(scale), None, None)
-    tensors = map(dense, (ids, weight, sample_weight))
+    tensors = dense(ids), dense(weight), dense(sample_weight)
     rows = state.numel() // LOSS_STATE_FIELDS
-    return Loss(state, rows, *tensors, shard.first, ignore_index, *shares, *scales, bits(z_loss) if z_loss else None)  # type: ignore[arg-type,call-arg]
+    return Loss(state, rows, *tensors, shard.first, ignore_index, *shares, *scales, bits(z_loss) if z_loss else None)
 
 
 def _of_logits(state: Tensor, logits: Tensor, target: Tensor, axis: int, *rest: Any) -> Loss:
@@ -216,11 +225,9 @@ def _reduce(
     )
     sweep(operation, data, shape, axis, groups, loss)
     out = state.new_empty(())
-    totals = Loss(
-        state, rows, *[None] * 11, reduction=tl.constexpr(reduction), losses=loss.losses, shares=loss.shares, out=out
-    )  # type: ignore[arg-type,misc]
+    totals = Totals(state, rows, loss.losses, loss.shares, out, tl.constexpr(reduction))
     sweep(_TOTAL, state, (rows,), 0, None, totals)
-    return loss.losses if reduction == "none" else out, state  # type: ignore[return-value]
+    return loss.losses if reduction == "none" else out, state
 
 
 def cross_entropy(

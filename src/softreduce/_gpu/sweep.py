@@ -81,7 +81,8 @@ def sweep(operation: Operation, like: Tensor, shape: Any, axis: int, groups: Par
         rows = min(whole_axis, TILE // columns)
         run(SPREAD, ceil_div(length, rows), rows, TILE, segments=(None, None, plan and plan.index))
         return
-    long_rows, segments = 2 * TILE // columns, (None, None, None)
+    long_rows = 2 * TILE // columns
+    segments: Any = (None,) * 3
     if plan:
         segments = plan.segments
         rows = min(next_power_of_two(ceil_div(length, size) + 3), GROUPED_TILE // columns)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .._types import Partition
@@ -66,7 +67,8 @@ def _save(ctx: Any, arguments: Any, _: Tensor) -> None:
 
 def _aggregate_gradient(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     weights, values = ctx.saved_tensors
-    grad = grad.contiguous()
+    if all(ctx.needs_input_grad[:2]) and not torch.is_grad_enabled():
+        return aggregate_backward(grad, weights, values, ctx.source, ctx.groups)
     return (
         dot_scores(grad, values, ctx.source, ctx.groups) if ctx.needs_input_grad[0] else None,
         aggregate(weights, grad, ctx.groups, ctx.source) if ctx.needs_input_grad[1] else None,
@@ -98,6 +100,16 @@ def _additive_gradient(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return of_own, of_values, of_extra, of_attention.to(attention.dtype)
 
 
+aggregate_backward = Primitive(
+    "aggregate_backward",
+    f"Tensor grad, Tensor weights, Tensor values, {_ENDS}",
+    outputs=2,
+    formula=lambda grad, weights, values, *ends: (
+        _dot_scores(grad, values, *ends),
+        _aggregate(weights, grad, *ends[::-1]),
+    ),
+    fake=lambda grad, weights, values, *_: (weights.new_empty(weights.shape), values.new_empty(values.shape)),
+)
 aggregate = Primitive(
     "aggregate",
     f"Tensor weights, Tensor values, {_ENDS}",

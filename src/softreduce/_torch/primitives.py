@@ -143,7 +143,7 @@ reduce_backward = Primitive(
     formula=formulas.reduce_backward,
     fake=lambda grad, x, *_: _like(x),
 )
-reduce = Primitive(
+reduce: Primitive = Primitive(
     "reduce",
     "Tensor x, Groups groups, int axis, str how, Scalar fill, float ddof",
     formula=formulas.reduce,

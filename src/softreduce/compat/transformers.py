@@ -138,7 +138,7 @@ class _Fused:
         return loss if items is None else loss / torch.as_tensor(items, device=loss.device)
 
 
-def _probe(model: Any, head: torch.nn.Linear) -> tuple[float, float | None]:
+def _probe(model: Any, head: Any) -> tuple[float, float | None]:
     """Returns the scale and softcap between the head and the loss, found by passing known logits through."""
     tokens = torch.ones((1, len(_PROBES)), dtype=torch.long, device=model.get_input_embeddings().weight.device)
     ramp = torch.linspace(0.5, 1, head.out_features, device=head.weight.device)

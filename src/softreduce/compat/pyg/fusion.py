@@ -1,6 +1,6 @@
 """Switches the attention layers of a PyG model to fused message passing, and back."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch.nn import Module
 
@@ -42,12 +42,12 @@ def unfuse(model: Module) -> list[str]:
 
     layers = {name: layer for name, layer in model.named_modules() if type(layer) in FUSED.values()}
     for layer in layers.values():
-        layer.__class__ = layer.stock  # type: ignore[assignment]
+        layer.__class__ = layer.stock
         if (propagate := stock_propagate(layer, type(layer))) is not type(layer).propagate:
             layer.propagate = propagate.__get__(layer)
     return list(layers)
 
 
-def _has_stock_propagate(layer: Module) -> bool:
+def _has_stock_propagate(layer: Any) -> bool:
     """An explainer that has finished leaves PyG's own method pinned to the layer."""
     return getattr(layer.propagate, "__func__", None) in vars(type(layer)).values()

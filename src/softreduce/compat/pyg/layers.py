@@ -78,7 +78,7 @@ class _Fused:
         return torch.nn.functional.dropout(weights, self.dropout, self.training)
 
 
-def _ends(edge_index: Tensor, size: Any, sources: Tensor, destinations: Tensor | None) -> tuple[Partition, Partition]:
+def _ends(edge_index: Any, size: Any, sources: Tensor, destinations: Tensor | None) -> tuple[Partition, Partition]:
     if isinstance(edge_index, EdgeIndex):
         edge_index, size = edge_index.as_tensor(), edge_index.sparse_size()
     count = (

@@ -1,6 +1,7 @@
 """Turns torch_scatter's broadcast indices and batched pointers into groups along one axis."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,7 +41,7 @@ class Grouping:
         if gathers and self.size != size:
             raise ValueError(f"indptr has {self.size} groups, but src has shape {tuple(src.shape)}. Make them agree.")
 
-    def _line_up(self, index: Tensor, entries: int | None, name: str) -> Tensor:
+    def _line_up(self, index: Tensor, entries: Any, name: str) -> Tensor:
         """Returns the index as `(before, entries, after)`, or as 1-D if it varies along `dim` alone."""
         wanted = [entries if k == self.dim else each for k, each in enumerate(self.shape)]
         leading = self.dim if index.ndim == 1 else 0
@@ -59,7 +60,7 @@ class Grouping:
             if not self.axis <= k <= self.last:
                 index = index.narrow(k, 0, 1) if own[k] else index.sum(k, keepdim=True)
         index = index.reshape(own[self.axis : self.last + 1]).expand(wanted[self.axis : self.last + 1])
-        return index if self.axis == self.last else index.reshape(self.before, entries, self.after)  # type: ignore[arg-type]
+        return index if self.axis == self.last else index.reshape(self.before, entries, self.after)
 
     def _from_lines(self, index: Tensor, size: int | None, name: str) -> None:
         # Checked first, since a bad index would land in the next line's groups.
