@@ -65,7 +65,7 @@ def _choices(random: np.random.Generator, order: str) -> Contest:
             np.maximum.at(peaks := np.full(groups.size, -np.inf), index, scores)
         powers = np.exp(scores - peaks[index])
         sums = np.bincount(index, powers)
-        return ((np.log(sums) + peaks).sum() - scores @ chosen) / groups.size, (
+        return ((np.log(sums) + peaks).sum() - (scores * chosen).sum()) / groups.size, (
             powers / sums[index] - chosen
         ) / groups.size
 

@@ -27,7 +27,7 @@ class Groups:
     def __init__(self, index: Any, size: int | None = None) -> None:
         backend = backend_of(index)
         index = as_vector(backend, backend.as_data(index, "index"), "index")
-        self._hold(backend.partition(backend.copy(index), None if size is None else count(size, "size"), "index"))
+        self._hold(backend.partition(index, None if size is None else count(size, "size"), "index", True))
 
     def _hold(self, partition: Partition) -> "Groups":
         self._partition = partition
@@ -163,9 +163,8 @@ def as_partition(
     else:
         index = as_vector(backend, backend.as_companion(groups, x, name), name)
         # The backward pass reads the index again, and the caller may have changed it by then.
-        partition = backend.partition(
-            backend.copy(index) if backend.needs_grad(x) or (keeps and backend.records_grad()) else index, size, name
-        )
+        copies = backend.records_grad() if keeps else backend.needs_grad(x)
+        partition = backend.partition(index, size, name, copies)
     if length is not None and partition.length != length:
         raise ValueError(
             f"{name} covers {partition.length} rows, but the data of shape {tuple(x.shape)} has {length} along its "

@@ -6,7 +6,7 @@ import numpy as np
 
 from ._cpu.hashing import number_rows
 
-_FEW = 2**10
+_FEW = 64
 
 
 def factorize(keys: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -16,14 +16,26 @@ def factorize(keys: Any) -> tuple[np.ndarray, np.ndarray]:
         return _factorize_objects(keys)
     if keys.dtype.kind in "fmM":
         _refuse_missing(keys, np.isnan(keys))
-    if len(keys) < _FEW:
-        return np.unique(keys, return_inverse=True)
+    if _is_sorted(keys[:_FEW]) and _is_sorted(keys):
+        return _factorize_sorted(keys)
     # Hashing leaves only the distinct keys to sort. Adding 0 gives -0.0 the bits of 0.0.
     firsts, numbers = number_rows(np.ascontiguousarray(keys + 0 if keys.dtype.kind == "f" else keys))
-    if firsts is None:
-        return np.unique(keys, return_inverse=True)
-    distinct, ranks = np.unique(keys[firsts], return_inverse=True)
-    return distinct, ranks.take(numbers)
+    candidates = keys if firsts is None else keys.take(firsts)
+    order, index = candidates.argsort(), np.empty(len(candidates), np.int64)
+    distinct, index[order] = _factorize_sorted(candidates.take(order))
+    return distinct, index if firsts is None else index.take(numbers)
+
+
+def _is_sorted(keys: np.ndarray) -> bool:
+    return bool((keys[1:] >= keys[:-1]).all())
+
+
+def _factorize_sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    is_new = np.ones(len(keys), bool)
+    is_new[1:] = keys[1:] != keys[:-1]
+    index = is_new.astype(np.int64)
+    index[:1] = 0
+    return keys[is_new], index.cumsum(out=index)
 
 
 def _as_keys(keys: Any) -> np.ndarray:
@@ -36,7 +48,7 @@ def _as_keys(keys: Any) -> np.ndarray:
         raise ValueError(f"keys has shape {array.shape}, but it must be 1-D, with one key per row.")
     if array.dtype.kind == "c":
         raise TypeError(f"keys has dtype {array.dtype}, but keys must have an order. Use real numbers or strings.")
-    return array.astype(object) if array.dtype.kind == "T" else array
+    return array.astype(object) if array.dtype.kind in "TV" else array
 
 
 def _factorize_objects(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from ._cpu import (  # noqa: F401
     extreme,
     gather,
     logsumexp,
+    partition,
     reduce,
     softmax,
     softmax_into,
@@ -172,10 +173,6 @@ def check_out(out: Any, x: np.ndarray) -> None:
 
 def assign(out: np.ndarray, value: np.ndarray) -> None:
     out[...] = value
-
-
-def partition(index: np.ndarray, size: int | None, name: str) -> Partition:
-    return _cpu.partition(index, size, name)
 
 
 def check(groups: Partition) -> None:

@@ -1,5 +1,6 @@
 """PyTorch modules for softreduce's functions."""
 
+import functools
 from typing import Any
 
 import torch
@@ -117,4 +118,5 @@ class LinearCrossEntropyLoss(_Loss):
         """Also takes `sample_weight=`, and with no head of its own, `linear_bias=`."""
         if self.linear is not None:
             arguments, named = (self.linear.weight, *arguments), {"linear_bias": self.linear.bias, **named}
-        return linear_cross_entropy(*(input, *arguments), weight=self.weight, **named, **self._options())
+        loss = functools.partial(linear_cross_entropy, weight=self.weight, **self._options())
+        return loss(input, *arguments, **named)

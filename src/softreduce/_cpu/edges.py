@@ -131,7 +131,9 @@ def _walk(task: int, pieces: Pieces, owners: Pointer, edges: Edges, out: Pointer
     inner = edges.heads * edges.channels
     for piece in range(first_piece(pieces, task), first_piece(pieces, task + 1)):
         start, stop = pieces.bounds[piece], pieces.bounds[piece + pieces.gap]
-        if stop - start <= pieces.longest:
+        if stop - start > pieces.longest:
+            pieces.skipped[0] = 1
+        else:
             group = owners[piece] if present(owners) else piece
             VISIT(edges, start, stop, group, out + piece * inner, partials + task * inner)
 
@@ -164,8 +166,9 @@ def _run(visit: Any, out: Array, source: Partition, groups: Partition, slope: fl
         parts.append(partials)
 
     task_rows = max(ceil_div(TASK_WORK, inner or 1), (groups.length + groups.size) // _MOST_TASKS)
-    launch(whole_groups(segments.ptr, groups.length, task_rows, _LONGEST), None, out)
-    if groups.length > _LONGEST and (cuts := segments.hubs(_LONGEST, _PIECE)):
+    launch(whole := whole_groups(segments.ptr, groups.length, task_rows, _LONGEST), None, out)
+    if whole.skipped[0]:
+        cuts = segments.hubs(_LONGEST, _PIECE)
         table = None if out is None else np.empty((1, 1, len(cuts.owners), inner))
         launch(cuts.pieces(ceil_div(task_rows, _PIECE)), cuts.owners, table)
         if table is not None:

@@ -43,12 +43,13 @@ class Kernel:
         kinds, frame = packer()(arguments)
         entry = self.entries.get(kinds) or self._load(kinds, arguments)
         if tasks > 1 and work >= 2 * WORK_PER_THREAD:
-            threads = threads_for(work, not isinstance(like, np.ndarray))
+            on_tensors = not isinstance(like, np.ndarray)
+            threads = threads_for(work, on_tensors)
             if threads > 1:
                 shared = (ctypes.c_int64 * (_CLAIMED + _LINE * threads))(
                     entry.address, id(frame) + BYTES_CONTENT, tasks, threads
                 )
-                run_on_threads(_worker(), shared, threads)
+                run_on_threads(_worker(), shared, threads, on_tensors)
                 return
         entry(frame, 0, tasks)
 

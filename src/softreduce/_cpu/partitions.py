@@ -1,5 +1,7 @@
 """Checks a partition, and derives from it what the kernels need: counts, a pointer, a sort or an index."""
 
+import functools
+
 import numpy as np
 
 from .. import _errors
@@ -20,8 +22,8 @@ _IDS, _ONE = VectorType("int64", _LANES), VectorType("int64", 1)
 
 
 @Kernel
-def _scan(task: int, ids: Pointer, length: int, findings: Pointer) -> None:
-    """Finds the lowest id, the highest, and whether they ever fall."""
+def _scan(task: int, ids: Pointer, length: int, findings: Pointer, copy: Pointer) -> None:
+    """Finds the lowest id, the highest, and whether they ever fall, and copies them if asked to."""
     start = task * _ROWS_PER_TASK
     stop = start + _ROWS_PER_TASK if start + _ROWS_PER_TASK < length - 1 else length - 1
     last = ids[stop]
@@ -29,6 +31,8 @@ def _scan(task: int, ids: Pointer, length: int, findings: Pointer) -> None:
     for row in range(start, stop, _LANES):
         here, following = load(_IDS, ids + row, stop - row, last), load(_IDS, ids + row + 1, stop - row, last)
         low, high, falls = minimum(low, here), maximum(high, here), select(following < here, 1, falls)
+        store(copy + row, here, stop - row)
+    copy[stop] = last
     store(findings + 3 * task, fold(minimum, low, _ONE), 1)
     store(findings + 3 * task + 1, fold(maximum, high, _ONE), 1)
     store(findings + 3 * task + 2, fold(maximum, falls, _ONE), 1)
@@ -99,17 +103,15 @@ class Segments:
 
     def __init__(self, ptr: np.ndarray, order: np.ndarray | None) -> None:
         self.ptr, self.order = ptr, order
-        self._hubs: dict[tuple[int, int], Cuts | None] = {}
+        self._hubs: dict[tuple[int, int], Cuts] = {}
 
-    def hubs(self, limit: int, piece: int) -> Cuts | None:
-        """Cuts the groups of more than `limit` rows into pieces, if there are any."""
+    def hubs(self, limit: int, piece: int) -> Cuts:
+        """Cuts the groups of more than `limit` rows into pieces."""
         if (limit, piece) not in self._hubs:
             # Each of them holds a multiple of the limit.
             groups = self.ptr.searchsorted(np.arange(0, self.ptr[-1], limit), "right") - 1
             groups = np.unique(groups[self.ptr[groups + 1] - self.ptr[groups] > limit])
-            self._hubs[limit, piece] = (
-                cut(groups, self.ptr[groups], self.ptr[groups + 1], piece) if len(groups) else None
-            )
+            self._hubs[limit, piece] = cut(groups, self.ptr[groups], self.ptr[groups + 1], piece)
         return self._hubs[limit, piece]
 
 
@@ -145,6 +147,17 @@ class Plan:
                 self._counts = self._count_chunks().sum(0, np.int64)
         return self._counts
 
+    @functools.cached_property
+    def sorting(self) -> tuple[Partition, Partition, Partition]:
+        """Returns the groups once sorted, and the gathers that take unsorted rows there and back."""
+        segments, length = self.segments(), self.length
+        assert segments.order is not None
+        order = segments.order[:length]
+        ranks = np.empty_like(order)
+        ranks[order] = np.arange(length, dtype=order.dtype)
+        there, back = (Partition(each, None, length, length) for each in (order, ranks))
+        return Partition(None, segments.ptr, self.size, length), there, back
+
     def _find_bounds(self) -> Segments:
         ptr = np.empty(self.size + 1, np.int64) if self.length else np.zeros(self.size + 1, np.int64)
         ptr[0] = 0
@@ -171,26 +184,29 @@ class Plan:
         return Segments(ptr, order)
 
 
-def _survey(ids: Array) -> tuple[int, int, bool]:
+def _survey(ids: Array, copy: Array = None) -> tuple[int, int, bool]:
     """Returns the lowest and highest of contiguous ids, and whether they are sorted."""
     length = ids.shape[0]
     if length == 0:
         return 0, -1, True
     tasks = ceil_div(length, _ROWS_PER_TASK)
     findings = np.empty(3 * tasks, np.int64)
-    _scan(tasks, length // 2, ids, ids, length, findings)
+    _scan(tasks, length // 2, ids, ids, length, findings, copy)
     found = findings.tolist()
     return min(found[::3]), max(found[1::3]), not any(found[2::3])
 
 
-def _check_index(index: Array, size: int | None, name: str) -> Plan:
+def _check_index(index: Array, size: int | None, name: str, copies: bool = False) -> Plan:
     index = memory.contiguous(index)
-    low, high, is_sorted = _survey(index)
+    copy = memory.empty(index, index.shape, "int32") if copies else None
+    low, high, is_sorted = _survey(index, copy)
     if low < 0 or (size is not None and high >= size):
         _errors.check_range(memory.as_array(index), size, name)
     if size is None:
         size = high + 1
         _errors.check_inferred_size(size, index.shape[0], name)
+    if copies:
+        index = copy if high < 2**31 else index + 0
     return Plan(index, False, size, index.shape[0], is_sorted)
 
 
@@ -207,9 +223,9 @@ def plan_of(groups: Partition) -> Plan:
     return groups.plan
 
 
-def partition(index: Array, size: int | None, name: str) -> Partition:
-    """Returns a checked partition; by default, of as many groups as the index implies."""
-    plan = _check_index(index, size, name)
-    groups = Partition(index, None, plan.size, plan.length, name)
+def partition(index: Array, size: int | None, name: str, copies: bool = False) -> Partition:
+    """Returns a checked partition; by default, of as many groups as the index implies. It may hold its own copy."""
+    plan = _check_index(index, size, name, copies)
+    groups = Partition(plan.index(), None, plan.size, plan.length, name)
     groups.plan = plan
     return groups

@@ -19,7 +19,8 @@ class Pieces(NamedTuple):
     gap: int
     count: int  # type: ignore[assignment]
     tasks: int
-    longest: int  # Longer ones are left out.
+    longest: int  # Longer ones are left out,
+    skipped: Pointer = None  # which sets this flag.
 
 
 class Cuts(NamedTuple):
@@ -34,7 +35,9 @@ class Cuts(NamedTuple):
 
 def whole_groups(ptr: np.ndarray, length: int, task_rows: int, longest: int) -> Pieces:
     size = len(ptr) - 1
-    return Pieces(ptr, 1, size, min(size, ceil_div(length + LINE_COST * size, task_rows)), longest)
+    return Pieces(
+        ptr, 1, size, min(size, ceil_div(length + LINE_COST * size, task_rows)), longest, np.zeros(1, np.int64)
+    )
 
 
 @jitted

@@ -171,7 +171,7 @@ def scatter(out: Array, x: Array, groups: Partition, axis: int, how: str, fill: 
         spills = Spills(
             np.empty(outer * (length // _RUN) * inner), np.empty(outer * size, np.int64), np.zeros(1, np.int64)
         )
-    work = outer * (length + size) * inner
+    work = outer * (length + size) * inner // 2
     # Every task reads the whole index, so more of them than a row has elements would gain nothing.
     parts = min(-(-threads_for(work, not memory.is_array(x)) // outer), inner + 1)
     arguments = (index, table, None if table is out else out, counts, spills, length, size, inner, parts, fill)

@@ -64,6 +64,7 @@ def _sweep(
             start = pieces.bounds[piece]
             length = pieces.bounds[piece + pieces.gap] - start
             if length > pieces.longest:
+                pieces.skipped[0] = 1
                 continue
             group = piece if pieces.gap == 1 and not (SAVES or RESTORES) else owners[piece]
             for column in range(0, 1) if ALONG or TRANSPOSED else range(left, right, LANES):
@@ -153,11 +154,9 @@ def sweep(
     if segments or geometry.length <= longest:
         arguments = (a, b, out, geometry, layout.leading, pieces, order, None, None, 0, extras)
         plan.whole(layout.tasks * pieces.tasks, work, a, *arguments)
-    if geometry.length <= longest:
+    if geometry.length <= longest or (segments and not pieces.skipped[0]):
         return
     cuts = cut_axis(geometry.length, layout.piece) if segments is None else segments.hubs(longest, layout.piece)
-    if cuts is None:
-        return
 
     def launch(kernel: Kernel, target: Array, table: Array) -> None:
         plane = 0 if table is None else table[0].size

@@ -61,15 +61,15 @@ def threads_for(work: int, on_tensors: bool) -> int:
         allowed = _chosen or _from_environment() or sys.modules["torch"].get_num_threads()
     else:
         allowed = get_num_threads()
-    if not _openmp():
+    if not (on_tensors and _openmp()):
         return max(1, min(allowed, work // _WORK_PER_POOL_THREAD))
     # OpenMP ends the workers that a smaller team leaves out, and torch would have to start them again.
     return allowed
 
 
-def run_on_threads(worker: Any, frame: Any, threads: int) -> None:
+def run_on_threads(worker: Any, frame: Any, threads: int, on_tensors: bool) -> None:
     """Calls the C function `worker(frame)` on this thread, and offers it to `threads - 1` others."""
-    if parallel := _openmp():
+    if on_tensors and (parallel := _openmp()):
         parallel(worker, frame, threads, 0)
         return
     while len(_workers) < threads - 1:

@@ -201,7 +201,9 @@ _GRADIENT = Operation(_load, emit=_emit_gradient)
 def _loss(state: Tensor, ids: Any, weight: Any, sample_weight: Any, options: LossOptions, shard: Shard) -> Loss:
     ignore_index, smoothing, scale, softcap, z_loss = options
     shares = bits(1 - smoothing), bits(smoothing / (shard.classes or 1)) if smoothing else None
-    scales = (bits(1), bits(softcap), bits(scale / softcap)) if softcap else (bits(scale), None, None)
+    scales: tuple[int, Any, Any] = (bits(scale), None, None)
+    if softcap:
+        scales = (bits(1), bits(softcap), bits(scale / softcap))
     tensors = dense(ids), dense(weight), dense(sample_weight)
     rows = state.numel() // LOSS_STATE_FIELDS
     return Loss(state, rows, *tensors, shard.first, ignore_index, *shares, *scales, bits(z_loss) if z_loss else None)

@@ -44,16 +44,16 @@ expand_ptr = torch.ops.softreduce.expand_ptr.default
 torch.library.register_fake(expand_ptr, lambda ptr, length: ptr.new_empty(length, dtype=torch.int64), lib=LIBRARY)
 
 
-def partition(index: Tensor, size: int | None, name: str) -> Partition:
+def partition(index: Tensor, size: int | None, name: str, copies: bool = False) -> Partition:
+    if not is_traced(index):
+        return _cpu.partition(index, size, name, copies)
     if size is None:
-        if not is_traced(index):
-            return _cpu.partition(index, None, name)
         if index.is_meta:
             raise ValueError(f"{name} is a meta tensor, so the number of groups cannot be read from it. Pass size=.")
         size = int(index.max().clamp(min=0)) + 1 if index.shape[0] else 0
         if is_plain(index):
             _errors.check_inferred_size(size, index.shape[0], name)
-    return Partition(index, None, size, index.shape[0], name)
+    return Partition(index.clone() if copies else index, None, size, index.shape[0], name)
 
 
 def singletons(length: int, like: Tensor) -> Partition:
