@@ -50,7 +50,7 @@ def contest(work: Work, way: str, *inputs: torch.Tensor) -> Contest:
     x, *others = inputs
     backward = way in ("backward", "compiled")
     result = work.ours(*inputs)
-    upstream = torch.randn_like(result, dtype=torch.float32).to(result.dtype) if backward else None
+    upstream = torch.randn_like(result).masked_fill(result.isinf(), 0) if backward else None
 
     def on_tensors(function: Function) -> Call:
         if way == "between":

@@ -12,7 +12,7 @@ from .compiler import jitted, load_function, load_tasks
 from .frames import BYTES_CONTENT, packer
 from .memory import FORMATS
 from .pointers import Pointer, PointerType, call_c, fetch_add
-from .threads import WORK_PER_THREAD, run_on_threads, threads_for
+from .threads import LATE, WORK_PER_THREAD, run_on_threads, threads_for
 
 TASK_WORK = 2**13  # Elements in a task: few enough to share out evenly, and enough to hide the cost of a claim.
 
@@ -82,6 +82,7 @@ def _work(shared: Pointer) -> int:
     tasks, threads = shared[_TASKS], shared[_THREADS]
     grain = tasks // (16 * threads) + 1
     own = fetch_add(shared + _JOINED, 1)
+    fetch_add(shared + LATE, 1 if fetch_add(shared + _DONE, 0) == tasks else 0)
     for turn in range(threads):
         share = (own + turn) % threads
         start, stop = tasks * share // threads, tasks * (share + 1) // threads

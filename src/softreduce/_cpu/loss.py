@@ -16,9 +16,7 @@ from .exponentials import poisoned
 from .kernel import Kernel
 from .loss_lines import STATE_FIELDS, Gradient, Loss, finished, merge_losses, operations
 from .operation import STATE
-from .partitions import plan_of
 from .pointers import Pointer, load, load_state, present, scratch, store, store_state
-from .reductions import gather
 from .rows import load_rows
 from .settings import LANES, LONG, REAL, ROW, WIDE, register_lanes, vector_settings
 from .sweep import sweep
@@ -125,14 +123,6 @@ def _real(logits: Array) -> str | None:
     return "float32" if logits.itemsize == 2 else None
 
 
-def _sorted(groups: Partition | None, scores: Array, target: Array) -> tuple[Any, Array, Array, Any]:
-    """Sorts unsorted rows once, so that no later pass gathers them. Also returns the gather that undoes it."""
-    if groups is None or plan_of(groups).is_sorted:
-        return groups, scores, target, None
-    groups, there, back = plan_of(groups).sorting
-    return groups, gather(scores, there, 0), gather(target, there, 0), back
-
-
 def _summarise(loss: Loss, logits: Array, target: Array, groups: Partition | None, axis: int) -> None:
     soft = loss.ids is None
     operation = operations(soft, loss.own_share != 1, loss.softcap != 0)[0]
@@ -177,7 +167,6 @@ def cross_entropy(
 
     The target is class ids, or has the shape of the logits. Groups come with 1-D logits and such a target.
     """
-    groups, logits, target, _ = _sorted(groups, logits, target)
     shape, classes = row_shape(logits.shape, axis, groups), logits.shape[axis]
     rows = math.prod(shape)
     state = memory.empty(logits, (STATE_FIELDS * rows + 1,), _real(logits))
@@ -201,7 +190,6 @@ def cross_entropy_backward(
     out: Array = None,
 ) -> Array:
     """Returns the gradient of the logits, in the contiguous `out` if given, which may be the logits themselves."""
-    groups, logits, target, back = _sorted(groups, logits, target)
     soft = target.ndim == logits.ndim
     first, classes = shard or (0, logits.shape[axis])
     if shard and weight is not None:
@@ -212,18 +200,13 @@ def cross_entropy_backward(
     out = memory.empty(logits, logits.shape) if out is None else out
     operation = operations(soft, loss.own_share != 1, loss.softcap != 0)[1]
     sweep(operation, logits, target if soft else None, out, groups, axis, gradient)
-    return out if back is None else gather(out, back, 0)
+    return out
 
 
-def cross_entropy_with_grad(
-    logits: Array, target: Array, weight: Array, sample_weight: Array, groups: Partition | None, *rest: Any
-) -> tuple[Array, Array]:
-    groups, logits, target, back = _sorted(groups, logits, target)
-    arguments = (logits, target, weight, sample_weight, groups, *rest)
-    loss, state = cross_entropy(*arguments)
+def cross_entropy_with_grad(logits: Array, *arguments: Any) -> tuple[Array, Array]:
+    loss, state = cross_entropy(logits, *arguments)
     ones = np.ones(loss.shape, state.dtype) if loss.ndim else _ONE[state.itemsize]
-    gradient = cross_entropy_backward(ones, state, *arguments)
-    return loss, gradient if back is None else gather(gradient, back, 0)
+    return loss, cross_entropy_backward(ones, state, logits, *arguments)
 
 
 def loss_summary(logits: Array, target: Array, weight: Array, axis: int, options: LossOptions, shard: Shard) -> Array:

@@ -1,7 +1,5 @@
 """Checks a partition, and derives from it what the kernels need: counts, a pointer, a sort or an index."""
 
-import functools
-
 import numpy as np
 
 from .. import _errors
@@ -146,17 +144,6 @@ class Plan:
             else:
                 self._counts = self._count_chunks().sum(0, np.int64)
         return self._counts
-
-    @functools.cached_property
-    def sorting(self) -> tuple[Partition, Partition, Partition]:
-        """Returns the groups once sorted, and the gathers that take unsorted rows there and back."""
-        segments, length = self.segments(), self.length
-        assert segments.order is not None
-        order = segments.order[:length]
-        ranks = np.empty_like(order)
-        ranks[order] = np.arange(length, dtype=order.dtype)
-        there, back = (Partition(each, None, length, length) for each in (order, ranks))
-        return Partition(None, segments.ptr, self.size, length), there, back
 
     def _find_bounds(self) -> Segments:
         ptr = np.empty(self.size + 1, np.int64) if self.length else np.zeros(self.size + 1, np.int64)

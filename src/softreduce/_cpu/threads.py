@@ -7,6 +7,7 @@ import os
 import queue
 import sys
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,10 @@ from typing import Any
 WORK_PER_THREAD = 2**14
 _WORK_PER_POOL_THREAD = 2**17
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC among Linux's process flags
+_STALL_SECONDS, _CROWDED_SECONDS = 1e-3, 0.5
+LATE = 5  # The entry of a frame that counts the threads that arrived after all work was done.
 
+_crowded_until = 0.0
 _chosen: int | None = None
 _jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 _workers: list[threading.Thread] = []
@@ -61,16 +65,25 @@ def threads_for(work: int, on_tensors: bool) -> int:
         allowed = _chosen or _from_environment() or sys.modules["torch"].get_num_threads()
     else:
         allowed = get_num_threads()
-    if not (on_tensors and _openmp()):
+    if not _borrows(on_tensors):
         return max(1, min(allowed, work // _WORK_PER_POOL_THREAD))
     # OpenMP ends the workers that a smaller team leaves out, and torch would have to start them again.
     return allowed
 
 
+def _borrows(on_tensors: bool) -> bool:
+    return _openmp() and (on_tensors or time.monotonic() > _crowded_until)
+
+
 def run_on_threads(worker: Any, frame: Any, threads: int, on_tensors: bool) -> None:
     """Calls the C function `worker(frame)` on this thread, and offers it to `threads - 1` others."""
-    if on_tensors and (parallel := _openmp()):
-        parallel(worker, frame, threads, 0)
+    global _crowded_until
+    if _borrows(on_tensors):
+        start = time.monotonic()
+        _openmp()(worker, frame, threads, 0)
+        # Unlike a pool, OpenMP waits even for a worker that NumPy's spinning BLAS threads keep off the CPU.
+        if frame[LATE] and (now := time.monotonic()) > start + _STALL_SECONDS:
+            _crowded_until = now + _CROWDED_SECONDS
         return
     while len(_workers) < threads - 1:
         thread = threading.Thread(target=_serve, args=(_jobs,), name="softreduce", daemon=True)
