@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ._types import Array, Backend, LossOptions, Shard
 
 # The bytes of a chunk of logits, and the elements of a block of the weight, which bounds every temporary.
-_ON_CPU = (96 * 2**20, 2**21)
+_ON_CPU = (96 * 2**20, 2**19)
 _ON_DEVICE = (2**30, 2**26)
 _MOST_ROWS = 4096
 

@@ -92,9 +92,11 @@ def run_on_threads(worker: Any, frame: Any, threads: int, on_tensors: bool) -> N
         except RuntimeError:  # Python is exiting, or out of threads; the caller can do all the work.
             break
         _workers.append(thread)
-    for _ in range(min(threads - 1, len(_workers))):
-        _jobs.put(functools.partial(worker, frame))
-    worker(frame)
+    try:
+        for _ in range(min(threads - 1, len(_workers))):
+            _jobs.put(functools.partial(worker, frame))
+    finally:  # Even on Ctrl-C, the data must outlive the workers' use of it.
+        worker(frame)
 
 
 def _serve(jobs: queue.SimpleQueue[Callable[[], None]]) -> None:
