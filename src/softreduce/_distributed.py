@@ -14,6 +14,7 @@ from . import _torch
 from ._linear import LinearGradients, checked_projection
 from ._losses import loss_companions
 from ._projection import Head, Split, mean_factor
+from ._shapes import ceil_div
 from ._torch import linear, routing
 from ._torch.operator import autograd_function
 from ._types import LossOptions, Shard
@@ -33,7 +34,7 @@ class _Layout:
         widest = count
         for k, axis in enumerate(axes):
             if axis == class_axis:
-                chunk, widest = -(-count // mesh.size(k)), -(-widest // mesh.size(k))
+                chunk, widest = ceil_div(count, mesh.size(k)), ceil_div(widest, mesh.size(k))
                 skipped = min(chunk * mesh.get_local_rank(k), count)
                 first, count = first + skipped, min(chunk, count - skipped)
         self.split = Split(Shard(first, shape[class_axis]), widest, self._exchange)

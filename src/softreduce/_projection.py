@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ._shapes import ceil_div
 from ._types import Array, Backend, LossOptions, Shard
 
 # The bytes of a chunk of logits, and the elements of a block of the weight, which bounds every temporary.
@@ -60,10 +61,10 @@ def project(
 
     chunk_bytes, block_elements = _ON_CPU if backend.is_on_cpu(hidden) else _ON_DEVICE
     row_bytes = widest * (dtype.itemsize + soft * target.itemsize) + 4 * width * real.itemsize
-    chunks = -(-count // max(1, min(_MOST_ROWS, chunk_bytes // (row_bytes or 1))))
+    chunks = ceil_div(count, max(1, min(_MOST_ROWS, chunk_bytes // (row_bytes or 1))))
     span = max(256, block_elements // (width or 1) // 256 * 256)
     blocks = [slice(first, first + span) for first in range(0, classes, span)]
-    buffer = backend.empty(hidden, (-(-count // (chunks or 1)), classes), dtype)
+    buffer = backend.empty(hidden, (ceil_div(count, chunks or 1), classes), dtype)
     losses, denominator = backend.zeros(hidden, rows, real), backend.zeros(hidden, (), backend.widest_float(hidden))
     of_hidden = backend.zeros(hidden, hidden.shape, real) if wanted[0] else None
     of_weight = (backend.empty if chunks else backend.zeros)(hidden, weight.shape, real) if wanted[1] else None

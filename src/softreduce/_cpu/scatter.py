@@ -1,4 +1,4 @@
-"""Sums, means and extremes of unsorted rows, accumulated straight in the result.
+"""Sums, means and extremes of groups, accumulated straight in the result.
 
 Each task owns a range of groups and takes their rows in order, so memory is read forwards, nothing is sorted, and
 the bits do not depend on how many tasks there are.
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._shapes import around
+from .._shapes import around, ceil_div
 from .._types import Array, Partition
 from . import memory
 from .compiler import jitted, setting
@@ -173,6 +173,6 @@ def scatter(out: Array, x: Array, groups: Partition, axis: int, how: str, fill: 
         )
     work = outer * (length + size) * inner // 2
     # Every task reads the whole index, so more of them than a row has elements would gain nothing.
-    parts = min(-(-threads_for(work, not memory.is_array(x)) // outer), inner + 1)
+    parts = min(ceil_div(threads_for(work, not memory.is_array(x)), outer), inner + 1)
     arguments = (index, table, None if table is out else out, counts, spills, length, size, inner, parts, fill)
     _kernel(format, how, inner)(outer * parts, work, x, memory.contiguous(x), *arguments)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._shapes import ceil_div, resized
+from .._shapes import resized
 from .._types import Array, Partition
 from . import memory, reducers
 from .compiler import jitted, setting
@@ -19,21 +19,18 @@ from .exponentials import (
     shift_of,
     summarise_exponentials,
 )
-from .kernel import Kernel
 from .lines import Line, Strip, per_line, put, read, write
 from .operation import Operation
-from .pointers import Pointer, load
-from .settings import LANES, REAL, WIDE, computed_as, register_lanes, vector_settings
+from .pointers import Pointer
+from .settings import REAL, WIDE, computed_as
 from .stream import spread, stream, suits
 from .sweep import sweep
-from .vectors import State, Vector, absolute, any_lane, cast, maximum, select
+from .tameness import is_tame
+from .vectors import State, Vector, cast, maximum, select
 
 LOG = setting("LOG")
 OUTPUT = setting("OUTPUT")  # One of the three formulas for an element below.
 NORMALISES = setting("NORMALISES")  # A stream prepares for OUTPUT, and does not give the logsumexp.
-
-_TAME = 32  # Up to this size, sums and ratios of exponentials fit float32.
-_SCAN = 2**15
 
 
 class Extras(NamedTuple):
@@ -146,30 +143,6 @@ def _unshifted_probability(logit: Vector, _: Vector, mass: Vector, __: Vector, s
 _UNSHIFTED_MASS = reducers.reducer(("WIDE",), reducers.zero, _power, reducers.add, reducers.keep)
 
 
-@Kernel
-def _find_wild(task: int, x: Pointer, count: int, limit: float, found: Pointer) -> None:
-    largest = cast(REAL, 0)
-    for at in range(task * _SCAN, (task + 1) * _SCAN if (task + 1) * _SCAN < count else count, LANES):
-        value = load(REAL, x + at, count - at)
-        largest = maximum(select(value == -INF, 0.0, absolute(value)), largest)
-    if any_lane(largest > limit):
-        found[0] = 1
-
-
-_FIND_WILD = {
-    each: _find_wild.bind(**vector_settings(each, 2 * register_lanes(each))) for each in ("float32", "float64")
-}
-
-
-def _is_tame(x: Array, scale: float) -> bool:
-    """Whether the exponentials are safe with no shift, which spares a stream the pass for each group's maximum."""
-    count, found = x.nbytes // x.itemsize, np.zeros(1, np.int64)
-    _FIND_WILD[computed_as(memory.FORMATS[x.dtype])](
-        ceil_div(count, _SCAN), count // 4, x, x, count, _TAME / scale, found
-    )
-    return not found[0]
-
-
 def _table(x: Array, groups: Partition, axis: int) -> np.ndarray:
     return np.empty(resized(x.shape, axis, groups.size), computed_as(memory.FORMATS[x.dtype]))
 
@@ -192,7 +165,7 @@ def _normalise(
 ) -> Array:
     if groups is not None and suits(x, groups, axis):
         x = memory.contiguous(x)
-        if output is _probability and _is_tame(x, scale):
+        if output is _probability and is_tame(x, scale):  # Then the pass for the maxima is spared.
             masses = _table(x, groups, axis)
             stream(_UNSHIFTED_MASS, x, groups, axis, Extras(scale, None, masses))
             spread(_unshifted_probability, out, x, None, masses, None, groups, axis, scale)

@@ -77,11 +77,10 @@ def _gather(src: Tensor, grouping: Grouping, out: Tensor | None) -> Tensor:
     def spread(table: Tensor) -> Tensor:
         return grouping.rows(group_gather(grouping.fold_table(table), grouping.groups, grouping.axis))
 
-    if out is None:
-        return spread(src)
-    return out.copy_(
-        spread(src).where(spread(torch.ones_like(src, dtype=torch.bool)), out) if grouping.spare else spread(src)
-    )
+    result = spread(src)
+    if out is not None and grouping.spare:
+        result = result.where(spread(torch.ones_like(src, dtype=torch.bool)), out)
+    return result if out is None else out.copy_(result)
 
 
 def _accumulate(src: Tensor, grouping: Grouping, start: Tensor | None, how: str, rounding: str) -> Tensor:
