@@ -4,8 +4,6 @@ import numpy as np
 
 import softreduce
 
-np.set_printoptions(precision=4, suppress=True)
-
 logits = [
     [0.093, 0.1939, -1.0649, 0.4476, -2.0769],
     [-1.8024, 0.3696, 0.7796, -1.0346, 0.473],
@@ -16,8 +14,8 @@ print("with one-hot targets:", softreduce.cross_entropy(logits, np.eye(5)[[1, 2,
 print("with class weights:", softreduce.cross_entropy(logits, [1, 2, 3], weight=[1, 1, 2, 2, 1]))
 
 scores = [0.3, 1, -0.9, 2, 1.3]
-print("softmax:", softreduce.softmax(scores))
-print("softmax within groups:", softreduce.group_softmax(scores, [0, 1, 0, 1, 2]))
+print("softmax:", softreduce.softmax(scores).round(4))
+print("softmax within groups:", softreduce.group_softmax(scores, [0, 1, 0, 1, 2]).round(4))
 
 rows = [
     [-0.5734, 1.3489, -1.6266],

@@ -1,6 +1,7 @@
 """Runs the Triton engine: on the GPU if there is one, and otherwise on CPU tensors in Triton's interpreter."""
 
 import importlib
+import re
 
 import pytest
 import torch
@@ -8,6 +9,12 @@ import torch
 from softreduce._torch import routing
 
 from ..kinds import Kind
+
+
+def pytest_collection_modifyitems(items):
+    """Leaves the longest lines to a real device. In the interpreter, `test_stages.py` takes the same paths."""
+    if not torch.cuda.is_available():
+        items[:] = [item for item in items if not re.search(r"gpu/.*\b(90000|300007)\b", item.nodeid)]
 
 
 @pytest.fixture
