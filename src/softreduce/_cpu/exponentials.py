@@ -61,6 +61,8 @@ def summarise_exponentials(line: Line, x: Strip, mask: Strip, out: Strip, extras
             logit = capped(read_masked(x, mask, line, step), extras)
             power = exp(logit - shift, extras.scale)
             fetch_next(x, line, step)
+            if not KEEPS:
+                fetch_next(out, line, step)
             if FOR_LOG:
                 run, ties = select(logit == shift, run, run + power), select(logit == shift, ties + 1, ties)
             else:

@@ -13,7 +13,7 @@ from .pieces import LINE_COST
 from .pointers import SCRATCH_VECTORS
 from .settings import MOST_REGISTERS, fits_along, lanes_across, register_lanes, vector_settings
 
-_LONGEST_STACKED = 1024  # Rows that fit the first-level cache several at a time.
+_LONGEST_STACKED = 512  # Rows that fit the first-level cache several at a time.
 _FEW_LINES = 4  # Fewer are cut sooner, to give all threads work.
 
 Strides = tuple[int, ...] | None
@@ -51,7 +51,14 @@ class Layout(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def plan_layout(
-    format: str, shape: tuple[int, ...], axis: int, a: Strides, b: Strides, size: int | None, ordered: bool
+    format: str,
+    stacks: bool,
+    shape: tuple[int, ...],
+    axis: int,
+    a: Strides,
+    b: Strides,
+    size: int | None,
+    ordered: bool,
 ) -> Layout:
     """Plans for operands with the strides `a` and `b`, in `size` groups or as whole axes."""
     length, inner = shape[axis], math.prod(shape[axis + 1 :])
@@ -66,7 +73,7 @@ def plan_layout(
     plain_rows = size is None and inner == 1 and length > 0
     transposed = plain_rows and length <= 3 * lanes and batch >= lanes
     along = along and not transposed
-    if along and plain_rows and length <= _LONGEST_STACKED and batch >= MOST_REGISTERS:
+    if stacks and along and plain_rows and length <= _LONGEST_STACKED and batch >= MOST_REGISTERS:
         lanes, stack = lanes * MOST_REGISTERS, MOST_REGISTERS
     elif along and not ordered:
         while lanes < register_lanes(format) * MOST_REGISTERS and typical * inner >= 12 * lanes:

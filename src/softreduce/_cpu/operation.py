@@ -34,6 +34,7 @@ class Operation:
         start: `() -> state` of an empty line. With `term`, it lets `stream` run the operation.
         term: `(value, center, position, extras) -> state` of one element, given its group's `extras.center`.
         settings: Further settings that these functions use.
+        stacks: Whether short rows should run several at a time. That hides latency, but slows a light pass.
     """
 
     state: tuple[str, ...]
@@ -44,6 +45,7 @@ class Operation:
     start: Hook = None
     term: Hook = None
     settings: dict[str, Any] = field(default_factory=dict)
+    stacks: bool = True
 
     def specialised(self, vectors: dict[str, Any]) -> dict[str, Any]:
         """Returns all settings, given those of the vectors."""

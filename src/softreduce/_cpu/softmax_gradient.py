@@ -69,7 +69,7 @@ def _finish(state: State, line: Line, extras: Extras) -> None:
 
 _FORMULAS = {False: _of_softmax, True: _of_log_softmax}
 _SWEPT = {
-    log: Operation(("REAL",), _summarise, reducers.add, _emit, settings={"LOG": log, "OUTPUT": formula})
+    log: Operation(("REAL",), _summarise, reducers.add, _emit, settings={"LOG": log, "OUTPUT": formula}, stacks=False)
     for log, formula in _FORMULAS.items()
 }
 _STREAMED = {

@@ -114,7 +114,7 @@ class _Plan(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def _plan(operation: Operation, format: str, *shapes: Any) -> _Plan:
-    layout = plan_layout(format, *shapes)
+    layout = plan_layout(format, operation.stacks, *shapes)
     whole = Pieces(np.array([0, layout.geometry.length], np.int64), 1, 1, 1, layout.longest)
     return _Plan(layout, whole, *_kernels(operation, layout.settings))
 
