@@ -53,7 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--root", default="data", help="the folder that holds Cora/, or to download it to")
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--epochs", type=int, default=500)
+    parser.add_argument("--epochs", type=int, default=400)
     options = parser.parse_args()
     data = Planetoid(options.root, "Cora", transform=NormalizeFeatures())[0]
     for name in ("stock", "fused"):
