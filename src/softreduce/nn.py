@@ -1,6 +1,5 @@
 """PyTorch modules for softreduce's functions."""
 
-import functools
 from typing import Any
 
 import torch
@@ -118,5 +117,5 @@ class LinearCrossEntropyLoss(_Loss):
         """Also takes `sample_weight=`, and with no head of its own, `linear_bias=`."""
         if self.linear is not None:
             arguments, named = (self.linear.weight, *arguments), {"linear_bias": self.linear.bias, **named}
-        loss = functools.partial(linear_cross_entropy, weight=self.weight, **self._options())
-        return loss(input, *arguments, **named)
+        named = {"weight": self.weight, **self._options(), **named}
+        return linear_cross_entropy(input, *arguments, **named)
