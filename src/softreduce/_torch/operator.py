@@ -1,6 +1,5 @@
 """`Primitive`: one callable that joins a kernel, its plain formula, its gradient rule and its operator."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -66,8 +65,7 @@ class Primitive:
             self.apply = autograd_function(name, save, backward, len(declared) - differentiable + 1)
 
     def __call__(self, *arguments: Any) -> Any:
-        engine = engine_name(arguments[0])
-        if engine is None or is_transformed():
+        if engine_name(arguments[0]) is None or is_transformed():
             return self.formula(*arguments)
         if is_recorded():
             return self.operator(*self._flatten(arguments))
@@ -82,9 +80,10 @@ class Primitive:
             groups = arguments[at]
             if groups is not None and type(groups.ptr if groups.index is None else groups.index) not in PLAIN_TYPES:
                 return self.operator(*self._flatten(arguments))
-        return self._run(
-            self.kernel or getattr(sys.modules.get(engine) or engine_of(arguments[0]), self.name), arguments
-        )
+        return self._run(self._kernel_for(arguments[0]), arguments)
+
+    def _kernel_for(self, x: Tensor) -> Callable[..., Any]:
+        return self.kernel or getattr(engine_of(x), self.name)
 
     def _run(self, kernel: Callable[..., Any], arguments: Any) -> Any:
         last = -1
@@ -97,7 +96,7 @@ class Primitive:
         return self.apply(*arguments, kernel) if last < self.differentiable else self.formula(*arguments)
 
     def _compute(self, *flat: Any) -> Any:
-        kernel = (self.kernel or getattr(engine_of(flat[0]), self.name)) if engine_name(flat[0]) else self.formula
+        kernel = self._kernel_for(flat[0]) if engine_name(flat[0]) else self.formula
         return kernel(*self._unflatten(flat))
 
     def _differentiate(self, *flat: Any) -> Any:

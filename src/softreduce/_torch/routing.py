@@ -1,5 +1,6 @@
 """Decides how a call on tensors runs: straight in a kernel, as a registered operator, or as a plain formula."""
 
+import functools
 import importlib
 import importlib.util
 from types import ModuleType
@@ -17,13 +18,15 @@ ENGINES = {"cpu": "softreduce._cpu"}
 if importlib.util.find_spec("triton"):
     ENGINES["cuda"] = "softreduce._gpu"
 
+_imported = functools.cache(importlib.import_module)
+
 
 def engine_name(x: Tensor) -> str | None:
     return ENGINES.get("cpu" if x.is_cpu else x.device.type)
 
 
 def engine_of(x: Tensor) -> ModuleType:
-    return importlib.import_module(ENGINES[x.device.type])
+    return _imported(ENGINES["cpu" if x.is_cpu else x.device.type])
 
 
 def is_transformed() -> bool:

@@ -32,9 +32,8 @@ def run_named(
     """Runs the `reduce=` argument of `scatter`, `segment_coo` or `segment_csr`."""
     if reduce not in ["sum", "add", "mul", "mean", "min", "max"]:
         raise ValueError(f"reduce is '{reduce}', but it must be one of 'sum', 'add', 'mul', 'mean', 'min', 'max'.")
-    return run(src, index, dim, out, size, "sum" if reduce == "add" else "prod" if reduce == "mul" else reduce, family)[
-        0
-    ]
+    how = "sum" if reduce == "add" else "prod" if reduce == "mul" else reduce
+    return run(src, index, dim, out, size, how, family)[0]
 
 
 def _run(
