@@ -1,12 +1,8 @@
-"""Living in someone else's process: threads, forks, caches and memory."""
+"""Living in someone else's process: threads, workers, instruction sets and memory."""
 
 import os
-import shutil
-import subprocess
-import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,15 +10,7 @@ import torch
 
 import softreduce as sr
 
-FIRST_CALL = "import softreduce; assert softreduce.softmax([0.0, 0.0]).tolist() == [0.5, 0.5]"
-
-
-def start(code, **environment):
-    return subprocess.Popen([sys.executable, "-c", code], env=os.environ | {k: str(v) for k, v in environment.items()})
-
-
-def succeeds(code, **environment):
-    return start(code, **environment).wait(300) == 0
+from .processes import FIRST_CALL, succeeds
 
 
 def workload(make=np.asarray):
@@ -97,29 +85,6 @@ def test_thread_variables():
     check = "import softreduce; assert softreduce.get_num_threads() == {}".format
     assert succeeds(check(5), SOFTREDUCE_NUM_THREADS=5, OMP_NUM_THREADS=1)
     assert succeeds(check(1), SOFTREDUCE_NUM_THREADS="", OMP_NUM_THREADS=1)
-
-
-def test_an_unwritable_cache(tmp_path):
-    (tmp_path / "file").touch()  # Not even root can make a folder below a file.
-    assert succeeds(FIRST_CALL, SOFTREDUCE_CACHE_DIR=tmp_path / "file" / "cache")
-
-
-def test_processes_share_a_cold_cache_and_survive_a_damaged_one(tmp_path):
-    assert [each.wait(300) for each in [start(FIRST_CALL, SOFTREDUCE_CACHE_DIR=tmp_path) for _ in range(3)]] == [0] * 3
-    files = list(tmp_path.glob("*/*"))
-    assert files
-    for file in files:
-        file.write_bytes(file.read_bytes()[:-9])
-    assert succeeds(FIRST_CALL, SOFTREDUCE_CACHE_DIR=tmp_path)
-
-
-def test_an_edited_helper_is_compiled_again(tmp_path):
-    package = shutil.copytree(Path(sr.__file__).parent, tmp_path / "softreduce")
-    places = {"PYTHONPATH": tmp_path, "SOFTREDUCE_CACHE_DIR": tmp_path / "cache"}
-    assert succeeds(FIRST_CALL, **places)
-    with (package / "_cpu" / "elementary.py").open("a") as file:
-        file.write("\n\n@jitted\ndef exp(x, scale):\n    return x + 2.0\n")
-    assert succeeds(FIRST_CALL.replace("==", "!="), **places)
 
 
 @pytest.mark.parametrize("features", ["+avx2,+fma,+f16c", ""])

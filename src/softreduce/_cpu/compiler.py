@@ -1,29 +1,34 @@
 """Turns Python functions into machine code with Numba, specialised by settings."""
 
-import os
-import sys
-import threading
 from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any, TypeVar
 
+import llvmlite
 import llvmlite.binding as llvm
+import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 
 from . import target
 from .cache import cached
+from .edition import edition_of
 from .lowering import Lowered, linked
+from .shelter import hold_during_forks, sheltered
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_EDITION = edition_of((numba.__version__, llvmlite.__version__, llvm.llvm_version_info, target.IDENTITY))
+
 _dispatchers: dict[Any, Lowered] = {}
-_engines: list[llvm.ExecutionEngine] = []  # They own the code, so they live as long as the process.
-_lock = threading.RLock()
-if sys.platform != "win32":
-    # A child forked during another thread's compilation would inherit Numba's locks, held.
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_addresses: dict[str, int] = {}
+
+# The user's own Numba code takes these locks too, and a child forked meanwhile would find them held for ever.
+for _guard in (global_compiler_lock, getattr(llvm.ffi.lib, "_lock", None)):
+    if hasattr(_lock := getattr(_guard, "_lock", None), "_is_owned"):
+        hold_during_forks(_lock)
 
 
 class _Setting(str):
@@ -56,13 +61,25 @@ def load_function(body: Any, arguments: tuple[types.Type, ...]) -> int:
 
 def _load(body: Any, settings: Mapping[str, Any], arguments: tuple[types.Type, ...], per_task: bool) -> int:
     description = repr([_describe(body), [(name, _describe(settings[name])) for name in sorted(settings)], arguments])
-    with _lock:
-        code = cached(description, lambda: _compile(_specialise(body, settings), arguments, per_task))
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        _engines.append(engine)
-        return engine.get_function_address("entry")
+
+    def build() -> bytes:
+        return _compile(_specialise(body, settings), arguments, per_task)
+
+    def load() -> int:
+        if description not in _addresses:  # Another thread, or an interrupted call, may have asked first.
+            _addresses[description] = _link(cached(_EDITION, description, build))
+        return _addresses[description]
+
+    return sheltered(load)
+
+
+def _link(code: bytes) -> int:
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    address = engine.get_function_address("entry")
+    engine.detach()  # It owns the code, which workers may run until the process ends.
+    return address
 
 
 def _describe(value: Any) -> str:

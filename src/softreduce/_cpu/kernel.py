@@ -1,23 +1,20 @@
 """`Kernel`: runs a jitted function over numbered tasks, on as many threads as pay off."""
 
 import ctypes
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numba import types
 
-from .compiler import jitted, load_function, load_tasks
+from .compiler import jitted, load_tasks
 from .frames import BYTES_CONTENT, packer
 from .memory import FORMATS
-from .pointers import Pointer, PointerType, call_c, fetch_add
-from .threads import LATE, WORK_PER_THREAD, run_on_threads, threads_for
+from .pointers import PointerType
+from .sharing import run_tasks
+from .threads import WORK_PER_THREAD, threads_for
 
 TASK_WORK = 2**13  # Elements in a task: few enough to share out evenly, and enough to hide the cost of a claim.
-
-_LINE = 16  # Counters lie two cache lines apart.
-_ENTRY, _FRAME, _TASKS, _THREADS, _JOINED, _DONE, _CLAIMED = 0, 1, 2, 3, 4, _LINE, 2 * _LINE
 
 
 class Kernel:
@@ -46,10 +43,8 @@ class Kernel:
             on_tensors = not isinstance(like, np.ndarray)
             threads = threads_for(work, on_tensors)
             if threads > 1:
-                shared = (ctypes.c_int64 * (_CLAIMED + _LINE * threads))(
-                    entry.address, id(frame) + BYTES_CONTENT, tasks, threads
-                )
-                run_on_threads(_worker(), shared, threads, on_tensors)
+                address = id(frame) + BYTES_CONTENT
+                run_tasks(entry=entry.address, frame=address, tasks=tasks, threads=threads, on_tensors=on_tensors)
                 return
         entry(frame, 0, tasks)
 
@@ -66,33 +61,3 @@ def _numba_type(argument: Any) -> types.Type:
     if type(argument) in (int, float):
         return types.int64 if type(argument) is int else types.float64
     return PointerType(None if argument is None else FORMATS[argument.dtype])
-
-
-@functools.cache
-def _worker() -> Any:
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(load_function(_work, (PointerType("int64"),)))
-
-
-@jitted
-def _work(shared: Pointer) -> int:
-    """Works through this thread's share of the tasks, then helps with the others', and waits until all are done.
-
-    A thread that arrives late finds nothing to claim, and touches nothing but `shared`.
-    """
-    tasks, threads = shared[_TASKS], shared[_THREADS]
-    grain = tasks // (16 * threads) + 1
-    own = fetch_add(shared + _JOINED, 1)
-    fetch_add(shared + LATE, 1 if fetch_add(shared + _DONE, 0) == tasks else 0)
-    for turn in range(threads):
-        share = (own + turn) % threads
-        start, stop = tasks * share // threads, tasks * (share + 1) // threads
-        while True:
-            first = start + fetch_add(shared + _CLAIMED + _LINE * share, grain)
-            if first >= stop:
-                break
-            last = first + grain if first + grain < stop else stop
-            call_c(shared[_ENTRY], shared[_FRAME], first, last)
-            fetch_add(shared + _DONE, last - first)
-    while fetch_add(shared + _DONE, 0) < tasks:
-        pass
-    return 0

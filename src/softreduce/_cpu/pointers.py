@@ -226,6 +226,12 @@ def word_at(_: types.Integer) -> Definition:
 
 
 @builtin
+def words_at(_: types.Integer) -> Definition:
+    """`words_at(address)` turns an integer into a pointer to int64."""
+    return PointerType("int64"), lambda builder, address: builder.inttoptr(address, cgutils.voidptr_t)
+
+
+@builtin
 def call_c(*_: types.Type) -> Definition:
     """`call_c(address, *arguments)` calls a C function of integers and pointers."""
 

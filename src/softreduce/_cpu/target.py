@@ -7,6 +7,7 @@ NAME: str = llvm.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_
 FEATURES: str = config.CPU_FEATURES
 if FEATURES is None:
     FEATURES = codegen.get_host_cpu_features()
+IDENTITY = (llvm.get_process_triple(), NAME, FEATURES)
 
 _IS_X86 = llvm.get_process_triple().startswith("x86")
 VECTOR_BYTES = 64 if "+avx512bw" in FEATURES else 32

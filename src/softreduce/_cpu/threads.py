@@ -1,28 +1,19 @@
-"""The thread settings, and the workers that run kernels."""
+"""The thread settings, and how many threads a call gets."""
 
-import ctypes
 import functools
+import math
 import operator
 import os
-import queue
 import sys
-import threading
-import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
-# Elements that pay for waking one more thread. OpenMP's workers spin after their last job, and ours sleep.
-WORK_PER_THREAD = 2**14
-_WORK_PER_POOL_THREAD = 2**17
-_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC among Linux's process flags
-_STALL_SECONDS, _CROWDED_SECONDS = 1e-3, 0.5
-LATE = 5  # The entry of a frame that counts the threads that arrived after all work was done.
+from . import openmp
+from .quota import cpu_quota
 
-_crowded_until = 0.0
+WORK_PER_THREAD = 2**14  # Elements that pay for a thread that is awake, as OpenMP's are after each torch operation.
+_WORK_PER_SLEEPING_THREAD = 2**17
+_PATIENCE = 100  # About 50 microseconds, which bridges the Python between two kernels.
+
 _chosen: int | None = None
-_jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-_workers: list[threading.Thread] = []
 
 
 def set_num_threads(n: int | None) -> None:
@@ -39,12 +30,12 @@ def get_num_threads() -> int:
     """Returns how many threads softreduce uses for arrays.
 
     That is the count given to `set_num_threads` or in `SOFTREDUCE_NUM_THREADS`, which tensors then use too. Without
-    one, it is the number of CPUs that the process may use, capped by `OMP_NUM_THREADS`, and tensors use
-    `torch.get_num_threads()`.
+    one, it is the number of CPUs that the process may use, capped by its CPU quota and by `OMP_NUM_THREADS`, and
+    tensors use `torch.get_num_threads()`, capped by the quota.
     """
     if chosen := _chosen or _from_environment():
         return chosen
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = _within_quota(_visible_cpus())
     cap = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(cpus, int(cap) or cpus) if cap.isdecimal() else cpus
 
@@ -62,78 +53,27 @@ def threads_for(work: int, on_tensors: bool) -> int:
     if work < 2 * WORK_PER_THREAD:
         return 1
     if on_tensors:
-        allowed = _chosen or _from_environment() or sys.modules["torch"].get_num_threads()
+        allowed = _chosen or _from_environment() or _within_quota(sys.modules["torch"].get_num_threads())
+        if openmp.team_of(allowed):
+            return allowed
     else:
         allowed = get_num_threads()
-    if not _borrows(on_tensors):
-        return max(1, min(allowed, work // _WORK_PER_POOL_THREAD))
-    # OpenMP ends the workers that a smaller team leaves out, and torch would have to start them again.
-    return allowed
+    worthwhile = work // _WORK_PER_SLEEPING_THREAD
+    if pool_patience(allowed):
+        # Workers are awake only in a quick series of calls. The root keeps the loss small when they are not.
+        worthwhile = max(worthwhile, math.isqrt(work // WORK_PER_THREAD))
+    return max(1, min(allowed, worthwhile))
 
 
-def _borrows(on_tensors: bool) -> bool:
-    return _openmp() and (on_tensors or time.monotonic() > _crowded_until)
+def pool_patience(threads: int) -> int:
+    """Returns how often a waiting thread of the pool yields its CPU before it sleeps: never, where time is scarce."""
+    cpus = _visible_cpus()
+    return _PATIENCE if threads <= cpus == _within_quota(cpus) else 0
 
 
-def run_on_threads(worker: Any, frame: Any, threads: int, on_tensors: bool) -> None:
-    """Calls the C function `worker(frame)` on this thread, and offers it to `threads - 1` others."""
-    global _crowded_until
-    if _borrows(on_tensors):
-        start = time.monotonic()
-        _openmp()(worker, frame, threads, 0)
-        # Unlike a pool, OpenMP waits even for a worker that NumPy's spinning BLAS threads keep off the CPU.
-        if frame[LATE] and (now := time.monotonic()) > start + _STALL_SECONDS:
-            _crowded_until = now + _CROWDED_SECONDS
-        return
-    while len(_workers) < threads - 1:
-        thread = threading.Thread(target=_serve, args=(_jobs,), name="softreduce", daemon=True)
-        try:
-            thread.start()
-        except RuntimeError:  # Python is exiting, or out of threads; the caller can do all the work.
-            break
-        _workers.append(thread)
-    try:
-        for _ in range(min(threads - 1, len(_workers))):
-            _jobs.put(functools.partial(worker, frame))
-    finally:  # Even on Ctrl-C, the data must outlive the workers' use of it.
-        worker(frame)
+def _visible_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _serve(jobs: queue.SimpleQueue[Callable[[], None]]) -> None:
-    while True:
-        jobs.get()()
-
-
-def _openmp() -> Any:
-    extension = sys.modules.get("torch._C")
-    return extension and _openmp_of(extension.__file__)
-
-
-@functools.cache
-def _openmp_of(library: str) -> Any:
-    """Returns the entry to torch's own workers, which spin after each torch operation and would slow a pool.
-
-    A forked child inherits OpenMP's books but not its threads, and would hang. Only the kernel knows of a fork that
-    came before this module's import.
-    """
-    status = Path("/proc/self/stat")
-    if sys.platform != "linux" or not status.exists():
-        return None
-    if int(status.read_bytes().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC:
-        return None
-    parallel = getattr(ctypes.CDLL(library), "GOMP_parallel", None)
-    if parallel:
-        parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
-        parallel.restype = None
-    return parallel
-
-
-def _forget_threads() -> None:
-    global _jobs
-    _jobs = queue.SimpleQueue()
-    _workers.clear()
-    _openmp_of.cache_clear()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_forget_threads)
+def _within_quota(threads: int) -> int:
+    return min(threads, cpu_quota() or threads)
