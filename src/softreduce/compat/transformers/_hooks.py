@@ -36,19 +36,21 @@ class _ThisThread(threading.local):
 
 
 this_thread = _ThisThread()
+_attaching = threading.Lock()  # Two threads may meet a new head at once.
 
 
 def attach_hooks(head: Head) -> None:
     """Adds the hooks unless they are in place. A resize makes a new head, and FSDP2 appends a hook of its own."""
-    if _withhold_tokens not in head.linear._forward_pre_hooks.values():
-        head.linear.register_forward_pre_hook(_withhold_tokens)
-        head.linear.register_forward_hook(_skip_weight_gradient, prepend=True)
-    hooks = head.outer._forward_hooks
-    keys = [key for key, hook in list(hooks.items()) if hook is _defer]
-    if keys:
-        hooks.move_to_end(keys[0])
-    else:
-        head.outer.register_forward_hook(_defer)
+    with _attaching:
+        if _withhold_tokens not in head.linear._forward_pre_hooks.values():
+            head.linear.register_forward_pre_hook(_withhold_tokens)
+            head.linear.register_forward_hook(_skip_weight_gradient, prepend=True)
+        hooks = head.outer._forward_hooks
+        keys = [key for key, hook in list(hooks.items()) if hook is _defer]
+        if keys:
+            hooks.move_to_end(keys[0])
+        else:
+            head.outer.register_forward_hook(_defer)
 
 
 def detach_hooks(model: Module) -> None:
