@@ -114,7 +114,10 @@ def _head(tokens: int, features: int, classes: int, ignored: float, reduction: s
 
 
 def _language_model() -> Contest:
-    stock = installed("transformers").AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    no_dropout = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.0)
+    stock = (
+        installed("transformers").AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", **no_dropout).train()
+    )
     fused, tokens = fuse(copy.deepcopy(stock)), torch.randint(50_257, (4, 256))
 
     def step(model: Any) -> Any:

@@ -5,14 +5,17 @@ import itertools
 import os
 from datetime import timedelta
 from functools import partial
+from unittest import mock
 
 import pytest
 import torch
 from torch import distributed
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor.parallel import RowwiseParallel, parallelize_module
 
 import softreduce
 import softreduce.nn
+from softreduce._torch import routing
 
 RANKS = 4
 close = partial(torch.testing.assert_close, rtol=1e-11, atol=1e-13)
@@ -29,6 +32,9 @@ def on_ranks(rank, store):
     check_projection(line, grid)
     check_traffic(line)
     check_errors(line)
+    check_plain_tensors_that_differ(line, rank)
+    check_pending_collectives(line)
+    check_without_kernels(line, grid)
     check_data_parallel(rank)
     distributed.destroy_process_group()
 
@@ -93,8 +99,9 @@ def check_projection(line, grid):
 def check_traffic(line):
     rows, classes = 6, 4000
     logits = distribute_tensor(torch.randn(rows, classes), line, [Shard(1)]).requires_grad_()
+    target = distribute_tensor(torch.arange(rows), line, [Replicate()])
     with torch.profiler.profile(record_shapes=True) as profile:
-        softreduce.cross_entropy(logits, torch.arange(rows)).backward()
+        softreduce.cross_entropy(logits, target).backward()
     sent = [torch.Size(event.input_shapes[0]).numel() for event in profile.events() if event.name.startswith("gloo:")]
     assert sent == [4 * rows]
 
@@ -103,11 +110,50 @@ def check_errors(line):
     logits = distribute_tensor(torch.randn(8, 5), line, [Shard(0)])
     with pytest.raises(IndexError, match=r"target\[7\] is 5"):
         softreduce.cross_entropy(logits, [0] * 7 + [5])
+    with pytest.raises(ValueError, match="0 or 1"):
+        softreduce.cross_entropy(logits, distribute_tensor(torch.arange(40).view(8, 5) // 19, line, [Shard(0)]))
     with pytest.raises(ValueError, match="Redistribute"):
         softreduce.cross_entropy(DTensor.from_local(torch.randn(2, 5), line, [Partial()]), [0, 1])
     for function in (softreduce.softmax, softreduce.logsumexp, partial(softreduce.group_reduce, groups=[0] * 8)):
         with pytest.raises(TypeError, match="DTensor"):
             function(logits)
+
+
+def check_plain_tensors_that_differ(line, rank):
+    """As under FSDP, where each rank has its own batch."""
+    hidden, head, target = torch.randn(6, 4), distribute_tensor(torch.randn(9, 4), line, [Shard(0)]), torch.arange(6)
+    for name, arguments in [
+        ("hidden", (hidden + (rank == 3), head, target)),
+        ("hidden", (hidden.roll(rank, 0), head, target)),
+        ("hidden", (hidden[rank:], head, target[rank:])),
+        ("target", (hidden, head, target.roll(rank))),
+    ]:
+        with pytest.raises(ValueError, match=f"{name} is a plain tensor.*differs between ranks"):
+            softreduce.linear_cross_entropy(*arguments)
+    with pytest.raises(ValueError, match="differs between ranks"):
+        softreduce.cross_entropy(distribute_tensor(hidden, line, [Shard(1)]), torch.full((6,), rank))
+
+
+def check_pending_collectives(line):
+    layer, x, target = torch.nn.Linear(8, 5), torch.randn(6, 8), torch.arange(6) % 5
+    parallel = parallelize_module(
+        copy.deepcopy(layer), line, RowwiseParallel(input_layouts=Replicate(), use_local_output=False)
+    )
+    found, expected = softreduce.cross_entropy(parallel(x), target), softreduce.cross_entropy(layer(x), target)
+    close(found.full_tensor(), expected)
+    found.backward()
+    expected.backward()
+    close(parallel.weight.grad.full_tensor(), layer.weight.grad)
+    close(softreduce.softmax(parallel(x).to_local()), layer(x).softmax(1))
+    head = torch.randn(7, 5)
+    found = softreduce.linear_cross_entropy(parallel(x), distribute_tensor(head, line, [Shard(0)]), target)
+    close(found.full_tensor(), softreduce.linear_cross_entropy(layer(x), head, target))
+
+
+def check_without_kernels(line, grid):
+    with mock.patch.dict(routing.ENGINES, clear=True):
+        check_logits(line, grid)
+        check_projection(line, grid)
 
 
 class Model(torch.nn.Module):

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import torch
 
@@ -9,6 +11,7 @@ import softreduce as sr
 from softreduce import Groups
 
 NODES = np.ones((2, 1, 4))
+NULL_IN_DICTIONARY = pa.chunked_array([pa.array(["b", None, "a"]).dictionary_encode()])
 
 # Each call gets data of shape (3, 4).
 CALLS = [
@@ -31,6 +34,18 @@ CALLS = [
     (lambda x: sr.softmax(x, 2), IndexError, "axis is 2"),
     (lambda x: sr.softmax(x, (0, -2)), ValueError, "twice"),
     (lambda x: sr.softmax(x, 0, dim=1), TypeError, "only one"),
+    (lambda x: sr.softmax(x, axis=-1, dim=0), TypeError, "only one"),
+    (lambda x: sr.group_reduce(x, [0, 1, 1], axis=0, dim=1), TypeError, "only one"),
+    (lambda x: sr.cross_entropy(x, [0, 1, 1], axis=None, dim=1), TypeError, "only one"),
+    (lambda x: sr.log_softmax(x, dim=None), TypeError, "axis=None"),
+    (lambda x: sr.softmax(x, temperature=1e-300), ValueError, "temperature is 1e-300"),
+    (lambda x: sr.cross_entropy(x[:2, :1], [[1], [0]]), ValueError, "two logits"),
+    (lambda x: sr.cross_entropy(x[:2, :1], [[True], [False]]), ValueError, "two logits"),
+    (lambda x: sr.linear_cross_entropy(x[:2], x[:1], [[1], [0]]), ValueError, "two logits"),
+    (lambda x: sr.cross_entropy(x[:1, :3], [[0, 2, -100]]), ValueError, r"target\[0, 1\] is 2.*cast the target"),
+    (lambda x: sr.linear_cross_entropy(x[:1], x, [[0, 0, -1]]), ValueError, r"target\[0, 2\] is -1"),
+    (lambda x: sr.group_cross_entropy(x[:, 0], [1, -1, -1], [0, 0, 0]), ValueError, r"target\[1\] is -1"),
+    (lambda x: sr.cross_entropy(x, np.array([0, 1, 2**64 - 100], np.uint64)), IndexError, r"target\[2\]"),
     (lambda x: sr.softmax(x, temperature=0), ValueError, "temperature"),
     (lambda x: sr.softmax(x, where=[True, False]), ValueError, r"where has shape \(2,\)"),
     (lambda x: sr.softmax(x, where=[1, 0, 1, 1]), TypeError, "booleans"),
@@ -75,6 +90,14 @@ def test_calls(kind, call, error, message):
         (lambda: Groups.from_keys(np.array([1, np.nan])), ValueError, r"keys\[1\] is nan"),
         (lambda: Groups.from_keys(np.array(["NaT"], "M8[D]")), ValueError, "missing"),
         (lambda: Groups.from_keys(pd.Series(["a", pd.NA], dtype="string")), ValueError, "missing"),
+        (lambda: Groups.from_keys(NULL_IN_DICTIONARY), ValueError, r"keys\[1\] is None"),
+        (lambda: Groups.from_keys(pd.Series(pd.arrays.ArrowExtensionArray(NULL_IN_DICTIONARY))), ValueError, "missing"),
+        (lambda: Groups.from_keys(pl.Series(["b", None], dtype=pl.Categorical)), ValueError, "missing"),
+        (lambda: Groups.from_keys(pd.Categorical(["b", None])), ValueError, "missing"),
+        (lambda: Groups.from_keys(pd.MultiIndex.from_arrays([[1, 1], [0, np.nan]])), ValueError, r"keys\[1\].*missing"),
+        (lambda: Groups.from_keys(np.array([(1, 0), (1, np.nan)], "i4,f4")), ValueError, r"keys\[1\].*missing"),
+        (lambda: Groups(pa.chunked_array([pa.array([1, None, 0]).dictionary_encode()])), TypeError, "integers"),
+        (lambda: sr.nn.Softmax(dim=None), TypeError, "axis=None"),
         (lambda: Groups.from_keys(["a", 1]), TypeError, "one type"),
         (lambda: sr.softmax(np.ma.masked_invalid([1, np.nan])), TypeError, "where="),
         (lambda: sr.softmax(np.array([1, None])), TypeError, "object"),

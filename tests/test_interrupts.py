@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from softreduce._cpu.shelter import sheltered
+from softreduce._shelter import sheltered
 
 from .processes import PRELUDE, succeeds
 

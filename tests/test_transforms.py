@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 import softreduce as sr
 from softreduce.compat import pyg, torch_scatter
 
+FOR_SCRIPTS = {f"softreduce::{name}" for name in ("scatter", "module_softmax", "module_loss")}  # They call the others.
 SIZE = 3
 INDEX, SOURCE = torch.tensor([2, 0, 1, 0, 2, 1, 2, 0]), torch.tensor([1, 7, 3, 3, 0, 5, 2, 6])
 GROUPS, PTR = sr.Groups(INDEX), torch.tensor([0, 3, 5, 8])
@@ -209,6 +210,12 @@ def test_inductor(x):
     assert_close(with_gradient(torch.compile(everything, fullgraph=True), x), with_gradient(everything_plain, x))
 
 
+def test_compiled_graphs_keep_the_kernels(x):
+    graphs = []
+    torch.compile(sr.softmax, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)(x)
+    assert "softreduce.softmax" in graphs[0].code
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_export(x, strict):
     class Everything(torch.nn.Module):
@@ -249,8 +256,9 @@ def test_opcheck(x):
     with Recorder():
         with_gradient(everything, x)
         sr.Groups.from_ptr(PTR).index.sum()
+        sr.cross_entropy(x, functional.one_hot(INDEX, 4))
     defined = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("softreduce::")}
-    assert {each.name() for each in calls} == defined - {"softreduce::scatter"}  # That one only calls the others.
+    assert {each.name() for each in calls} == defined - FOR_SCRIPTS
     for operator, arguments in calls.items():
         arguments = [each.detach() if torch.is_tensor(each) else each for each in arguments]
         arguments[0].requires_grad_(arguments[0].is_floating_point() and "backward" not in operator.name())

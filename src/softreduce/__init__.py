@@ -1,11 +1,15 @@
 """Softmax, grouped softmax, scatter reductions and cross-entropy for NumPy and PyTorch."""
 
+import importlib
+from types import ModuleType
+
 from ._attention import dot_product_scores, edge_aggregate, gatv2_scores, graph_attention
 from ._cpu.threads import get_num_threads, set_num_threads
 from ._grouped import group_gather, group_log_softmax, group_reduce, group_softmax
 from ._groups import Groups
 from ._linear import linear_cross_entropy
 from ._losses import balanced_weights, cross_entropy, group_cross_entropy
+from ._settings import set_gpu_kernels
 from ._softmax import log_softmax, logsumexp, softmax
 
 __version__ = "0.1.0"
@@ -27,6 +31,14 @@ __all__ = [
     "linear_cross_entropy",
     "log_softmax",
     "logsumexp",
+    "set_gpu_kernels",
     "set_num_threads",
     "softmax",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports `nn` and `compat` when they are first named, since they import PyTorch."""
+    if name not in ("nn", "compat"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f".{name}", __name__)

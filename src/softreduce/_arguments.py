@@ -1,33 +1,77 @@
 """Checks of the arguments that several public functions share."""
 
+import functools
 import math
 import operator
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from . import _numpy
+from ._errors import SymbolicArgumentError
+from ._loading import load_tensor_backend
 from ._types import Array, Backend
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Default:
+    """The default of an argument, told apart from the same value passed on purpose."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
 UNSET: Any = type("Unset", (), {"__repr__": lambda _: "<unset>"})()
+FIRST_AXIS: Any = Default(0)
+LAST_AXIS: Any = Default(-1)
+CLASS_AXIS: Any = Default(None)
+
+# Options beyond these, or beyond their inverses, would overflow or lose their digits in the type of the computation.
+_LARGEST_OPTION = {False: 1e30, True: 1e290}
+
+
+def fx_leaf(function: Function) -> Function:
+    """Makes `torch.fx.symbolic_trace` record a call of the function as one node, as it does for torch's own."""
+
+    @functools.wraps(function)
+    def leaf(*arguments: Any, **named: Any) -> Any:
+        try:
+            return function(*arguments, **named)
+        except SymbolicArgumentError as error:
+            return error.proxy.tracer.create_proxy("call_function", leaf, arguments, named)
+
+    return cast(Function, leaf)
 
 
 def backend_of(x: Any) -> Backend:
     torch = sys.modules.get("torch")
     if torch is None or type(x) is np.ndarray or not isinstance(x, torch.Tensor):
         return _numpy
+    if not torch.compiler.is_dynamo_compiling():
+        load_tensor_backend()
     import softreduce._torch as backend
 
     return backend
 
 
-def axis_or_dim(axis: Any, dim: Any, default: Any) -> Any:
+def axis_or_dim(axis: Any, dim: Any) -> Any:
     if dim is UNSET:
-        return axis
-    if axis is not default and axis != dim:
+        return axis.value if isinstance(axis, Default) else axis
+    if not isinstance(axis, Default) and axis != dim:
         raise TypeError(f"axis={axis} and dim={dim} name the same thing. Pass only one of them.")
     return dim
+
+
+def softmax_axes(axis: Any, dim: Any) -> Any:
+    if dim is None:
+        raise TypeError("dim=None lets PyTorch guess one axis. Name that axis, or pass axis=None for all axes at once.")
+    return axis_or_dim(axis, dim)
 
 
 def one_axis(axis: Any, ndim: int) -> int:
@@ -48,6 +92,8 @@ def integer(value: Any, name: str) -> int:
     """Returns an integer argument, and leaves it symbolic while PyTorch traces it."""
     if type(value) is int or type(value).__name__ == "SymInt":
         return value
+    if backend_of(value).is_traced_size(value):
+        return value
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}.")
     return operator.index(value)
@@ -55,7 +101,7 @@ def integer(value: Any, name: str) -> int:
 
 def count(value: Any, name: str) -> int:
     value = integer(value, name)
-    if value < 0:
+    if type(value) is int and value < 0:
         raise ValueError(f"{name} is {value}, but it must be 0 or more.")
     return value
 
@@ -75,6 +121,23 @@ def positive(value: Any, name: str) -> float:
     if not 0 < value < math.inf:
         raise ValueError(f"{name} is {value}, but it must be positive and finite.")
     return value
+
+
+def check_magnitude(value: float, name: str, dtype: Any) -> None:
+    """Refuses a positive option that data of `dtype` cannot be computed with."""
+    is_double = dtype.itemsize == 8
+    largest = _LARGEST_OPTION[is_double]
+    if not 1 / largest <= value <= largest:
+        remedy = "" if is_double else " Cast the data to float64 for a wider range."
+        raise ValueError(f"{name} is {value:g}, but {dtype} data needs it from {1 / largest:g} to {largest:g}.{remedy}")
+
+
+def inverse_temperature(temperature: Any, dtype: Any) -> float:
+    if type(temperature) is float and temperature == 1:
+        return 1.0
+    temperature = positive(temperature, "temperature")
+    check_magnitude(temperature, "temperature", dtype)
+    return 1 / temperature
 
 
 def fraction(value: Any, name: str) -> float:

@@ -3,11 +3,17 @@
 import functools
 from typing import Any
 
-from ._arguments import backend_of, fraction, number
+from ._arguments import (
+    backend_of,
+    fraction,
+    fx_leaf,
+    number,
+)
 from ._groups import Groups, as_partition
 from ._types import Array, Backend, Partition
 
 
+@fx_leaf
 def graph_attention(
     scores: Any,
     values: Any,
@@ -47,6 +53,7 @@ def graph_attention(
     return (result, weights) if return_weights else result
 
 
+@fx_leaf
 def edge_aggregate(weights: Any, values: Any, source: Any, groups: Any, *, size: int | None = None) -> Array:
     """Gives each node the sum of `weights[edge, :, None] * values[source[edge]]` over its incoming edges.
 
@@ -60,6 +67,7 @@ def edge_aggregate(weights: Any, values: Any, source: Any, groups: Any, *, size:
     return backend.aggregate(*_weighted(backend, "weights", weights, values, source, groups, size))
 
 
+@fx_leaf
 def dot_product_scores(query: Any, key: Any, source: Any, groups: Any, *, scale: float = 1.0) -> Array:
     """Returns `scale * sum(query[groups] * key[source], -1)`, of shape `(edges, heads)`.
 
@@ -80,6 +88,7 @@ def dot_product_scores(query: Any, key: Any, source: Any, groups: Any, *, scale:
     return scores if (scale := number(scale, "scale")) == 1 else backend.astype(scores * scale, scores.dtype)
 
 
+@fx_leaf
 def gatv2_scores(
     query: Any, key: Any, attention: Any, source: Any, groups: Any, *, negative_slope: float = 0.2, edge: Any = None
 ) -> Array:

@@ -12,12 +12,17 @@ from torch.distributed.tensor import Shard as Sharded
 
 from . import _torch
 from ._linear import LinearGradients, checked_projection
-from ._losses import loss_companions
+from ._losses import check_option_sizes, loss_companions
 from ._projection import Head, Split, mean_factor
-from ._shapes import ceil_div
-from ._torch import linear, routing
+from ._replicas import check_same_on_all_ranks
+from ._shapes import ceil_div, row_shape
+from ._torch import linear, operands
+from ._torch.gate import admit, require
 from ._torch.operator import autograd_function
+from ._torch.shards import engine_for_shards
 from ._types import LossOptions, Shard
+
+_COMPANIONS = ("target", "weight", "sample_weight")
 
 
 class _Layout:
@@ -60,18 +65,24 @@ class _Layout:
 
     def companions(self, like: Tensor, options: LossOptions, *given: Any) -> tuple[Tensor, ...]:
         """Checks the target and both weights against the whole logits, and returns this rank's parts."""
-        for name, each in zip(("target", "weight", "sample_weight"), given, strict=True):
+        check_option_sizes(options, like.dtype)
+        for name, each in zip(_COMPANIONS, given, strict=True):
             if isinstance(each, Tensor) and _torch.needs_grad(each):
                 raise ValueError(f"{name} requires a gradient, which a sharded loss does not give. Detach it.")
         # The checks read shapes and dtypes alone, so a DTensor's local values can stay where they are.
-        stand_ins = [like.new_empty((), dtype=x.dtype).expand(x.shape) if isinstance(x, DTensor) else x for x in given]
+        stand_ins = [like.new_zeros((), dtype=x.dtype).expand(x.shape) if isinstance(x, DTensor) else x for x in given]
         checked = loss_companions(_torch, like, self.shape, self.class_axis, *stand_ins)
         target, weight, sample_weight = (
             x.to(each.dtype) if isinstance(x, DTensor) else each for x, each in zip(given, checked, strict=True)
         )
+        # Values are checked on the whole, so that every rank raises.
         soft = target.ndim == len(self.shape)
-        if not soft:  # On the whole, so that every rank raises.
-            target = target.full_tensor() if isinstance(target, DTensor) else target
+        if soft and isinstance(target, DTensor) and _torch.kind(target) in "iu":
+            strays: Any = ((target != 0) & (target != 1)).sum()
+            if strays.full_tensor():
+                raise ValueError("target holds integers in the shape of the logits, so they must all be 0 or 1.")
+        if not soft:
+            target = _torch.as_ids(given[0].full_tensor(), "target") if isinstance(target, DTensor) else target
             _torch.checked_ids(target, self.shape[self.class_axis], "target", options.ignore_index)
         target = self.local(target, self.all_axes if soft else self.row_axes)
         return target, self.local(weight, [None]), self.local(sample_weight, self.row_axes)
@@ -115,21 +126,37 @@ class _RowLosses(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, layout: _Layout, summed: bool, options: LossOptions, *companions: Any) -> Any:
-        (target, weight, sample_weight), axis, shard = companions, layout.class_axis, layout.split.shard
-        engine, reduction = routing.engine_of(logits), "sum" if summed else "none"
+        axis, shard = layout.class_axis, layout.split.shard
+        ctx.shape, saved = logits.shape, (logits, *companions)
+        logits, target, weight, sample_weight = _admitted(logits.shape, axis, shard, *saved)
+        engine, reduction = engine_for_shards(logits), "sum" if summed else "none"
         summaries = layout.split.exchange(engine.loss_summary(logits, target, weight, axis, options, shard))
         ids = None if target.ndim == logits.ndim else target
         loss, state = engine.loss_from_summaries(
             summaries, ids, weight, sample_weight, shard.classes, reduction, options
         )
-        ctx.save_for_backward(state, logits, *companions)
+        ctx.save_for_backward(state, *saved)
         ctx.options = (None, axis, reduction, options, shard)
         return loss if summed else loss.view([logits.shape[k] for k in layout.row_axes]), state[-1].clone()
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        return routing.engine_of(grad).cross_entropy_backward(grad, *ctx.saved_tensors, *ctx.options), *[None] * 6
+        (state, *saved), (_, axis, reduction, _, shard) = ctx.saved_tensors, ctx.options
+        grad, saved = admit(grad, "grad"), _admitted(ctx.shape, axis, shard, *saved)
+        require(grad, "grad", row_shape(ctx.shape, axis, None) if reduction == "none" else ())
+        gradient = engine_for_shards(grad).cross_entropy_backward(grad, admit(state, "state"), *saved, *ctx.options)
+        return gradient, *[None] * 6
+
+
+def _admitted(shape: Any, axis: int, shard: Shard, logits: Tensor, target: Tensor, *weights: Any) -> list[Any]:
+    """Returns this rank's logits, target and weights, as an engine may see them."""
+    logits, target = admit(logits, "logits"), admit(target, "target")
+    weight, sample_weight = (x if x is None else admit(x, "a weight") for x in weights)
+    require(logits, "logits", shape)
+    require(weight, "weight", (shard.classes,))
+    operands.cross_entropy(logits, target, None, sample_weight, None, axis)
+    return [logits, target, weight, sample_weight]
 
 
 def _sharded_axes(x: Any, mesh: Any, name: str) -> list[int | None]:
@@ -163,6 +190,7 @@ def sharded_cross_entropy(
         return loss, gradients[0]
     layout = _Layout(logits.device_mesh, _sharded_axes(logits, logits.device_mesh, "logits"), logits.shape, axis)
     local = _torch.as_float(_torch.as_data(logits.to_local(), "logits"))
+    check_same_on_all_ranks(logits.device_mesh, local, dict(zip(_COMPANIONS, companions, strict=True)))
     parts = layout.companions(local, options, *companions)
     loss, denominator = _RowLosses.apply(local, layout, reduction != "none", options, *parts)
     return layout.conclude(loss, denominator, reduction)
@@ -178,6 +206,9 @@ def sharded_linear_cross_entropy(given: Head, reduction: str, options: LossOptio
         return loss, LinearGradients(*gradients)
     hidden, weight, bias = given[:3]
     mesh, class_axis = (weight if isinstance(weight, DTensor) else hidden).device_mesh, hidden.ndim - 1
+    names = ("hidden", "linear_weight", "linear_bias", *_COMPANIONS)
+    like = (weight if isinstance(weight, DTensor) else hidden).to_local()
+    check_same_on_all_ranks(mesh, like, dict(zip(names, given, strict=True)))
     if class_axis < 1:
         raise ValueError(f"hidden has shape {tuple(hidden.shape)}, but a sharded loss needs (rows..., features).")
     ends = zip(_sharded_axes(weight, mesh, "linear_weight"), _sharded_axes(hidden, mesh, "hidden"), strict=True)
@@ -190,12 +221,26 @@ def sharded_linear_cross_entropy(given: Head, reduction: str, options: LossOptio
     inputs = checked_projection(_torch, *local, layout.local(bias, [class_axis]))
     parts = layout.companions(max(inputs[:2], key=lambda each: each.itemsize), options, *given[3:])
     arguments = linear.arguments_of(Head(*inputs, *parts), reduction != "none", options)
-    loss, denominator, *_ = _linear_loss(*arguments, layout, functools.partial(_project, linear.forward))
+    loss, denominator, *_ = _linear_loss(*arguments, layout, _project)
     return layout.conclude(loss, denominator, reduction)
 
 
-def _project(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments[:-1], split=arguments[-1].split)
+def _admitted_head(layout: _Layout, arguments: Sequence[Any]) -> list[Any]:
+    """Returns the arguments of `linear.forward` as an engine may see them."""
+    admitted = [admit(x, "an argument") if isinstance(x, Tensor) else x for x in arguments]
+    head = Head(*admitted[:6])
+    require(head.class_weight, "weight", (layout.split.shard.classes,))  # All classes, unlike the head.
+    operands.linear(*head._replace(class_weight=None))
+    return admitted
+
+
+def _project(*arguments: Any) -> Any:
+    layout = arguments[-1]
+    return linear.forward(*_admitted_head(layout, arguments[:-1]), split=layout.split)
+
+
+def _project_again(layout: _Layout, grad: Tensor, *arguments: Any) -> Any:
+    return linear.backward(admit(grad, "grad"), *_admitted_head(layout, arguments), split=layout.split)
 
 
 def _save_linear(ctx: Any, arguments: Any, results: Any) -> None:
@@ -206,7 +251,7 @@ def _save_linear(ctx: Any, arguments: Any, results: Any) -> None:
 @once_differentiable
 def _linear_gradient(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     layout = ctx.layout
-    gradients = linear.gradient(ctx, grad, functools.partial(linear.backward, split=layout.split))
+    gradients = linear.gradient(ctx, grad, functools.partial(_project_again, layout))
     # Hidden is shared by the ranks that divide the classes, and the head by those that divide the rows.
     sharers = (layout.class_groups, layout.row_groups, layout.row_groups)
     return tuple(

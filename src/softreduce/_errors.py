@@ -1,9 +1,40 @@
 """Errors about the values in an index, worded once for every engine."""
 
+from typing import Any
+
 import numpy as np
 
 _MOST_INFERRED_GROUPS = 2**24
 _MOST_INFERRED_GROUPS_PER_ROW = 64
+
+
+class SymbolicArgumentError(TypeError):
+    """An argument is a proxy of `torch.fx`, which has no values. A public function then records its own call."""
+
+    def __init__(self, proxy: Any, name: str) -> None:
+        super().__init__(f"{name} is a proxy of torch.fx, which has no values. Pass a plain index in place of Groups.")
+        self.proxy = proxy
+
+
+def _first(values: np.ndarray, bad: np.ndarray, name: str) -> tuple[int, str]:
+    """Returns the first bad value, and a phrase that says where it is."""
+    position = np.unravel_index(bad.argmax(), bad.shape)
+    value = values[position]
+    return value, f"{name}[{', '.join(map(str, position))}] is {value}" if position else f"{name} is {value}"
+
+
+def check_counts(target: np.ndarray, is_one_hot: bool) -> None:
+    """Raises for an integer target that is negative, or with `is_one_hot`, above 1."""
+    if is_one_hot and (target.min(initial=0) < 0 or target.max(initial=0) > 1):
+        raise ValueError(
+            f"{_first(target, (target < 0) | (target > 1), 'target')[1]}, but integers in the shape of the logits "
+            "must be 0 or 1. For class ids, leave out the class axis; for counts, cast the target to a float."
+        )
+    if not is_one_hot and target.min(initial=0) < 0:
+        raise ValueError(
+            f"{_first(target, target < 0, 'target')[1]}, but an integer target cannot be negative. "
+            "Mark the chosen rows with 1 and the others with 0, as in target > 0."
+        )
 
 
 def check_range(ids: np.ndarray, size: int | None, name: str, ignore: int | None = None) -> None:
@@ -13,9 +44,7 @@ def check_range(ids: np.ndarray, size: int | None, name: str, ignore: int | None
         bad &= ids != ignore
     if not bad.any():
         return
-    position = np.unravel_index(bad.argmax(), bad.shape)
-    value = ids[position]
-    found = f"{name}[{', '.join(map(str, position))}] is {value}" if position else f"{name} is {value}"
+    value, found = _first(ids, bad, name)
     if ignore is not None:
         raise IndexError(
             f"{found}, but there are {size} classes. Use ids from 0 to {(size or 0) - 1}, "

@@ -2,8 +2,19 @@
 
 from typing import Any
 
-from ._arguments import UNSET, axis_or_dim, backend_of, choice, memory_position, number, one_axis, positive
-from ._groups import Groups, as_partition
+from ._arguments import (
+    FIRST_AXIS,
+    UNSET,
+    axis_or_dim,
+    backend_of,
+    choice,
+    fx_leaf,
+    inverse_temperature,
+    memory_position,
+    number,
+    one_axis,
+)
+from ._groups import Groups, as_partition, without_many_empty_groups
 from ._types import Array, Backend, Partition
 
 REDUCTIONS = ("sum", "mean", "prod", "min", "max", "argmin", "argmax", "var", "std", "logsumexp")
@@ -11,8 +22,9 @@ _EXACT_ON_INTEGERS = ("sum", "prod", "min", "max", "argmin", "argmax")
 _SIGN_BIT = -(2**63)
 
 
+@fx_leaf
 def group_softmax(
-    x: Any, groups: Any, axis: int = 0, *, size: int | None = None, temperature: float = 1.0, dim: int = UNSET
+    x: Any, groups: Any, axis: int = FIRST_AXIS, *, size: int | None = None, temperature: float = 1.0, dim: int = UNSET
 ) -> Array:
     """Returns the softmax of each group of rows, in the rows' own order.
 
@@ -27,11 +39,12 @@ def group_softmax(
         >>> group_softmax([3.0, 7.0, 3.0], [0, 1, 0])
         array([0.5, 1. , 0.5])
     """
-    return _normalise(x, groups, axis_or_dim(axis, dim, 0), size, temperature, False)
+    return _normalise(x, groups, axis_or_dim(axis, dim), size, temperature, False)
 
 
+@fx_leaf
 def group_log_softmax(
-    x: Any, groups: Any, axis: int = 0, *, size: int | None = None, temperature: float = 1.0, dim: int = UNSET
+    x: Any, groups: Any, axis: int = FIRST_AXIS, *, size: int | None = None, temperature: float = 1.0, dim: int = UNSET
 ) -> Array:
     """Returns the logarithm of `group_softmax`, whose arguments it takes.
 
@@ -39,14 +52,15 @@ def group_log_softmax(
         >>> group_log_softmax([3.0, 3.0], [0, 0])
         array([-0.69314718, -0.69314718])
     """
-    return _normalise(x, groups, axis_or_dim(axis, dim, 0), size, temperature, True)
+    return _normalise(x, groups, axis_or_dim(axis, dim), size, temperature, True)
 
 
+@fx_leaf
 def group_reduce(
     x: Any,
     groups: Any,
     reduce: str = "sum",
-    axis: int = 0,
+    axis: int = FIRST_AXIS,
     *,
     size: int | None = None,
     fill: float = 0,
@@ -72,7 +86,7 @@ def group_reduce(
     backend = backend_of(x)
     x = backend.as_data(x, "x")
     choice(reduce, REDUCTIONS, "reduce")
-    axis = one_axis(axis_or_dim(axis, dim, 0), x.ndim)
+    axis = one_axis(axis_or_dim(axis, dim), x.ndim)
     partition = as_partition(backend, groups, size, x, x.shape[axis])
     ddof = number(ddof, "ddof")
     if not ddof >= 0:
@@ -90,7 +104,8 @@ def group_reduce(
     return backend.moveaxis(result, position, axis)
 
 
-def group_gather(values: Any, groups: Any, axis: int = 0, *, dim: int = UNSET) -> Array:
+@fx_leaf
+def group_gather(values: Any, groups: Any, axis: int = FIRST_AXIS, *, dim: int = UNSET) -> Array:
     """Gives each row the value of its group: the adjoint of a grouped sum.
 
     Args:
@@ -104,7 +119,7 @@ def group_gather(values: Any, groups: Any, axis: int = 0, *, dim: int = UNSET) -
     """
     backend = backend_of(values)
     values = backend.as_data(values, "values")
-    axis = one_axis(axis_or_dim(axis, dim, 0), values.ndim)
+    axis = one_axis(axis_or_dim(axis, dim), values.ndim)
     if isinstance(groups, Groups) and groups.size != values.shape[axis]:
         raise ValueError(
             f"values has shape {tuple(values.shape)}, but groups has {groups.size} groups. "
@@ -118,7 +133,8 @@ def _normalise(x: Any, groups: Any, axis: Any, size: Any, temperature: Any, log:
     x = backend.as_float(backend.as_data(x, "x"))
     axis = one_axis(axis, x.ndim)
     partition = as_partition(backend, groups, size, x, x.shape[axis])
-    scale = 1 / positive(temperature, "temperature")
+    scale = inverse_temperature(temperature, x.dtype)
+    partition = without_many_empty_groups(backend, partition)
     position = memory_position(backend, x, axis)
     result = backend.softmax(backend.moveaxis(x, axis, position), None, partition, position, scale, log)
     return backend.moveaxis(result, position, axis)
@@ -137,10 +153,11 @@ def _reduce(backend: Backend, x: Array, groups: Partition, axis: int, how: str, 
 def _reduce_integers(backend: Backend, x: Array, groups: Partition, axis: int, how: str, fill: Any) -> Array:
     """Reduces integers and booleans as int64, the one integer type that the engines know."""
     wide = backend.astype(x, backend.int64)
-    if how in ("sum", "prod"):
-        return backend.reduce(wide, groups, axis, how, 0, 0.0)
+    if how in ("sum", "prod"):  # Their bits are the same with and without a sign.
+        result = backend.reduce(wide, groups, axis, how, 0, 0.0)
+        return backend.astype(result, x.dtype) if x.dtype == backend.uint64 else result
     # Flipping the sign bit puts uint64 in the order of int64.
-    offset = _SIGN_BIT if backend.kind(x) == "u" and x.itemsize == 8 else 0
+    offset = _SIGN_BIT if x.dtype == backend.uint64 else 0
     positions = how in ("argmin", "argmax")
     fill = 0 if positions else _integer_fill(backend, x, fill) + offset
     values, args = backend.extreme(wide ^ offset if offset else wide, groups, axis, how in ("max", "argmax"), fill)

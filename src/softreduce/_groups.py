@@ -7,6 +7,8 @@ from ._arguments import as_vector, backend_of, count
 from ._keys import factorize
 from ._types import Array, Backend, Partition
 
+_MOST_GROUPS_PER_ROW, _FEW_GROUPS = 16, 256
+
 
 class Groups:
     """The group of each row along an axis.
@@ -50,12 +52,12 @@ class Groups:
         array([0, 0, 2])
         """
         backend = backend_of(ptr)
-        ptr = as_vector(backend, backend.as_data(ptr, "ptr"), "ptr")
+        ptr = backend.copy(as_vector(backend, backend.as_data(ptr, "ptr"), "ptr"))
         if ptr.shape[0] == 0:
             raise ValueError("ptr is empty, but it needs one entry more than there are groups. For none, pass [0].")
         # Reading the last entry would stall a GPU or end a trace, so there the data's length is checked against it.
         length = -1 if backend.is_traced(ptr) else int(ptr[-1])
-        return cls.__new__(cls)._hold(Partition(None, backend.copy(ptr), ptr.shape[0] - 1, length, "ptr"))
+        return cls.__new__(cls)._hold(Partition(None, ptr, ptr.shape[0] - 1, length, "ptr"))
 
     @classmethod
     def from_sizes(cls, sizes: Any) -> "Groups":
@@ -66,6 +68,7 @@ class Groups:
         """
         backend = backend_of(sizes)
         sizes = as_vector(backend, backend.as_data(sizes, "sizes"), "sizes")
+        sizes = backend.copy(sizes)
         if not backend.is_traced(sizes) and (sizes < 0).any():
             at = int(sizes.argmin())
             raise ValueError(f"sizes[{at}] is {int(sizes[at])}, but a group's size must be 0 or more.")
@@ -96,8 +99,8 @@ class Groups:
 
     @property
     def index(self) -> Array:
-        """`(rows,)`: the group of each row."""
-        return self._backend().read_only(self._backend().index_of(self._partition))
+        """`(rows,)`: the group of each row, as a copy."""
+        return self._backend().copy(self._backend().index_of(self._partition))
 
     @property
     def counts(self) -> Array:
@@ -114,7 +117,8 @@ class Groups:
 
     def __getstate__(self) -> tuple[Any, ...]:
         held = self._partition
-        return held.index, held.ptr, held.size, held.length, held.name, self._keys
+        index, ptr = (each if each is None else self._backend().copy(each) for each in (held.index, held.ptr))
+        return index, ptr, held.size, held.length, held.name, self._keys
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._hold(Partition(*state[:-1]))
@@ -123,12 +127,12 @@ class Groups:
     def _beside(self, backend: Backend, x: Array, length: int | None) -> Partition:
         """Returns the partition in the kind of `x` and on its device."""
         held, source, device = self._partition, self._source(), backend.device(x)
-        known = held.length >= 0
+        known = held.has_length
         if known and self._backend().device(source) == device:
             return held
         if not known:
-            length = int(source[-1]) if length is None else length
-        if (device, length) in self._moved:
+            length = self._backend().read_count(source[-1]) if length is None else length
+        if self._moved and (device, length) in self._moved:
             return self._moved[device, length]
         if backend is not _numpy and self._backend() is not _numpy and source.is_cpu:
             source = source.to(device)
@@ -171,3 +175,10 @@ def as_partition(
             "axis. Give one group for each row, or choose another axis."
         )
     return partition
+
+
+def without_many_empty_groups(backend: Backend, groups: Partition) -> Partition:
+    """For results that empty groups do not change. Each would cost memory, and time for each element of a row."""
+    if backend.is_exported() or groups.size <= _MOST_GROUPS_PER_ROW * groups.length + _FEW_GROUPS:
+        return groups
+    return backend.without_empty_groups(groups)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ._cpu.hashing import number_rows
+from ._numpy import decoded
 
 _FEW = 64
 
@@ -41,7 +42,7 @@ def _factorize_sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _as_keys(keys: Any) -> np.ndarray:
     if isinstance(keys, np.ma.MaskedArray):
         _refuse_missing(keys, np.ma.getmaskarray(keys))
-    array = np.asarray(keys)
+    array = np.asarray(decoded(keys))
     if isinstance(keys, list | tuple) and array.dtype.kind in "USf" and set(map(type, keys)) not in ({str}, {float}):
         array = np.array(keys, dtype=object)  # NumPy would turn NaN into "nan", and round large integers.
     if array.ndim != 1:
@@ -65,6 +66,8 @@ def _factorize_objects(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _is_missing(key: Any) -> bool:
+    if isinstance(key, tuple):  # A row of a MultiIndex or of a record array.
+        return any(map(_is_missing, key))
     same = key == key  # pandas.NA answers with itself.
     return key is None or (same is not True and same is not np.True_)
 

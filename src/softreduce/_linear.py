@@ -2,8 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from ._arguments import backend_of, choice
-from ._losses import LOSS_REDUCTIONS, loss_companions, loss_options
+from ._arguments import (
+    backend_of,
+    choice,
+    fx_leaf,
+)
+from ._losses import LOSS_REDUCTIONS, check_option_sizes, loss_companions, loss_options
 from ._projection import Head, mean_factor
 from ._types import Array, Backend
 
@@ -14,6 +18,7 @@ class LinearGradients(NamedTuple):
     linear_bias: Array | None
 
 
+@fx_leaf
 def linear_cross_entropy(
     hidden: Any,
     linear_weight: Any,
@@ -56,9 +61,9 @@ def linear_cross_entropy(
         return sharded_linear_cross_entropy(given, reduction, options, return_grad)
     hidden, linear_weight, linear_bias = checked_projection(backend, hidden, linear_weight, linear_bias)
     rows, wider = hidden.shape[:-1], linear_weight if linear_weight.itemsize > hidden.itemsize else hidden
-    companions = loss_companions(
-        backend, wider, (*rows, linear_weight.shape[0]), len(rows), target, weight, sample_weight
-    )
+    check_option_sizes(options, wider.dtype)
+    shape, is_mean = (*rows, linear_weight.shape[0]), reduction == "mean"
+    companions = loss_companions(backend, wider, shape, len(rows), target, weight, sample_weight, is_mean=is_mean)
     head = Head(hidden, linear_weight, linear_bias, *companions)
     if not rows:
         head = head._replace(hidden=head.hidden[None], target=head.target[None])

@@ -4,20 +4,32 @@ import math
 from typing import Any
 
 from . import _arguments
-from ._arguments import UNSET, as_ids, axis_or_dim, backend_of, choice, memory_position, one_axis
-from ._groups import as_partition
+from ._arguments import (
+    CLASS_AXIS,
+    UNSET,
+    as_ids,
+    axis_or_dim,
+    backend_of,
+    check_magnitude,
+    choice,
+    fx_leaf,
+    memory_position,
+    one_axis,
+)
+from ._groups import as_partition, without_many_empty_groups
 from ._types import Array, Backend, LossOptions
 
 LOSS_REDUCTIONS = ("mean", "sum", "none")
 _PLAIN = LossOptions()
 
 
+@fx_leaf
 def cross_entropy(
     logits: Any,
     target: Any,
     weight: Any = None,
     *,
-    axis: int | None = None,
+    axis: int | None = CLASS_AXIS,
     ignore_index: int = -100,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
@@ -57,7 +69,7 @@ def cross_entropy(
     is_sharded = backend.is_sharded(logits)
     if not is_sharded:
         logits = backend.as_float(backend.as_data(logits, "logits"))
-    axis = axis_or_dim(axis, dim, None)
+    axis = axis_or_dim(axis, dim)
     axis = one_axis(min(logits.ndim - 1, 1) if axis is None else axis, logits.ndim)
     choice(reduction, LOSS_REDUCTIONS, "reduction")
     options = loss_options(ignore_index, label_smoothing, temperature, softcap, z_loss)
@@ -65,7 +77,10 @@ def cross_entropy(
         from ._distributed import sharded_cross_entropy
 
         return sharded_cross_entropy(logits, (target, weight, sample_weight), axis, reduction, options, return_grad)
-    target, weight, sample_weight = loss_companions(backend, logits, logits.shape, axis, target, weight, sample_weight)
+    check_option_sizes(options, logits.dtype)
+    target, weight, sample_weight = loss_companions(
+        backend, logits, logits.shape, axis, target, weight, sample_weight, is_mean=reduction == "mean"
+    )
     position = memory_position(backend, logits, axis)
     if position != axis:
         logits = backend.moveaxis(logits, axis, position)
@@ -78,6 +93,7 @@ def cross_entropy(
     return backend.unbox(loss), backend.moveaxis(gradient, position, axis)
 
 
+@fx_leaf
 def group_cross_entropy(
     scores: Any,
     target: Any,
@@ -112,8 +128,13 @@ def group_cross_entropy(
             "but both must be 1-D, with one entry per row."
         )
     choice(reduction, LOSS_REDUCTIONS, "reduction")
+    if backend.kind(target) == "i":
+        target = backend.checked_counts(target, False)
     partition = as_partition(backend, groups, size, scores, scores.shape[0])
-    sample_weight = _weights(backend, sample_weight, scores, (partition.size,), "sample_weight", "group")
+    if sample_weight is None and reduction != "none":
+        partition = without_many_empty_groups(backend, partition)
+    is_mean = reduction == "mean"
+    sample_weight = _weights(backend, sample_weight, scores, (partition.size,), "sample_weight", "group", is_mean)
     arguments = (scores, target, None, sample_weight, partition, 0, reduction, _PLAIN)
     if not return_grad:
         return backend.unbox(backend.cross_entropy(*arguments))
@@ -121,6 +142,7 @@ def group_cross_entropy(
     return backend.unbox(loss), gradient
 
 
+@fx_leaf
 def balanced_weights(labels: Any, num_classes: int | None = None) -> Array:
     """Returns `n / (classes present * count)` for each class, and 0 for an absent class.
 
@@ -159,14 +181,33 @@ def loss_options(ignore_index: Any, label_smoothing: Any, temperature: Any, soft
     )
 
 
+def check_option_sizes(options: LossOptions, dtype: Any) -> None:
+    if options is _PLAIN:
+        return
+    check_magnitude(1 / options.scale, "temperature", dtype)
+    check_magnitude(max(options.z_loss, 1), "z_loss", dtype)
+    if options.softcap:
+        check_magnitude(options.softcap, "softcap", dtype)
+        check_magnitude(options.softcap / options.scale, "softcap * temperature", dtype)
+
+
 def loss_companions(
-    backend: Backend, like: Array, shape: tuple[int, ...], axis: int, target: Any, weight: Any, sample_weight: Any
+    backend: Backend,
+    like: Array,
+    shape: tuple[int, ...],
+    axis: int,
+    target: Any,
+    weight: Any,
+    sample_weight: Any,
+    *,
+    is_mean: bool = False,
 ) -> tuple[Array, Array, Array]:
     """Returns the target and both weights for logits of `shape`, which have the kind, dtype and device of `like`."""
     target = backend.as_companion(target, like, "target")
     shape = tuple(shape)
     rows = shape[:axis] + shape[axis + 1 :]
-    if target.shape == rows:
+    has_ids = target.ndim == len(rows) and target.shape == rows
+    if has_ids:
         if backend.kind(target) == "f" and 0 not in rows:
             raise TypeError(
                 f"target has the shape {rows} of class ids, but dtype {target.dtype}. Cast it to integers, "
@@ -178,17 +219,33 @@ def loss_companions(
             f"target has shape {tuple(target.shape)}, but logits of shape {shape} with classes along axis {axis} "
             f"need class ids of shape {rows} or probabilities of shape {shape}. Reshape it, or pass axis=."
         )
+    elif backend.kind(target) != "f":
+        target = _one_hot(backend, target, shape[axis])
     return (
         target,
-        _weights(backend, weight, like, (shape[axis],), "weight", "class"),
-        _weights(backend, sample_weight, like, rows, "sample_weight", "row"),
+        _weights(backend, weight, like, (shape[axis],), "weight", "class", is_mean and has_ids),
+        _weights(backend, sample_weight, like, rows, "sample_weight", "row", is_mean),
     )
 
 
-def _weights(backend: Backend, weights: Any, like: Array, shape: tuple[int, ...], name: str, unit: str) -> Array:
+def _one_hot(backend: Backend, target: Array, classes: int) -> Array:
+    if classes == 1:
+        raise ValueError(
+            f"target holds integers in the logits' shape {tuple(target.shape)}, which has one class, so the loss would "
+            "always be 0. For two classes, give two logits for each row and class ids, or use a binary cross-entropy."
+        )
+    return target if backend.kind(target) == "b" else backend.checked_counts(target, True)
+
+
+def _weights(
+    backend: Backend, weights: Any, like: Array, shape: tuple[int, ...], name: str, unit: str, is_relative: bool
+) -> Array:
+    """With `is_relative`, the weights also divide the loss, so that only their ratios matter."""
     if weights is None:
         return None
     weights = backend.as_companion(weights, like, name)
     if weights.shape != shape:
         raise ValueError(f"{name} has shape {tuple(weights.shape)}, but it needs shape {shape}: one entry per {unit}.")
+    if is_relative and backend.kind(weights) == "f":
+        weights = backend.near_one(weights)
     return backend.astype(weights, backend.float64 if like.itemsize == 8 else backend.float32)

@@ -19,11 +19,14 @@ from ._cpu import (  # noqa: F401
     softmax,
     softmax_into,
 )
+from ._loading import load_tensor_backend
 from ._projection import Head, project
 from ._types import Array, LossOptions, Partition
 
 broadcast_to = np.broadcast_to
+where = np.where
 int64 = np.dtype(np.int64)
+uint64 = np.dtype(np.uint64)
 float32 = np.dtype(np.float32)
 float64 = np.dtype(np.float64)
 
@@ -52,20 +55,28 @@ def _read(x: Any, name: str) -> np.ndarray:
             "where the function takes where=, or drop the masked rows."
         )
     torch = sys.modules.get("torch")
+    if torch and isinstance(x, torch.fx.Proxy):
+        raise _errors.SymbolicArgumentError(x, name)
     if torch and isinstance(x, torch.Tensor):
         if hasattr(x, "placements"):
             raise TypeError(f"{name} is a DTensor, but the data is an array. Pass .full_tensor().")
         if not x.is_cpu:
             raise ValueError(f"{name} is on {x.device}, but the data is an array on the CPU. Use one device.")
-        # A copy, since sharing memory with NumPy would forbid resizing the user's tensor.
-        return (x.detach().float() if x.dtype == torch.bfloat16 else x.detach().clone()).numpy()
+        load_tensor_backend()
+        return sys.modules["softreduce._torch"].as_array(x, name)
     try:
-        array = np.asarray(x)
+        array = np.asarray(decoded(x))
     except ValueError as error:
         raise ValueError(f"{name} is not rectangular: {error} For ragged data use the group_ functions.") from None
     if array.dtype == object and hasattr(x, "dtypes"):
         return np.asarray(array.tolist())  # pandas boxes nullable and mixed numeric columns.
     return array
+
+
+def decoded(column: Any) -> Any:
+    """Returns an Arrow dictionary column as its values. NumPy would read a null there as some other value."""
+    arrow_type = getattr(column, "type", None)
+    return column.cast(arrow_type.value_type) if hasattr(arrow_type, "index_type") else column  # type: ignore[union-attr]
 
 
 def as_companion(value: Any, x: Array, name: str) -> np.ndarray:
@@ -106,6 +117,12 @@ def promote(a: np.dtype, b: np.dtype) -> np.dtype:
     return a if a == b else float32 if a.itemsize == b.itemsize else max(a, b, key=lambda each: each.itemsize)
 
 
+def near_one(weights: np.ndarray) -> np.ndarray:
+    """Scales weights that are so small or so large that their products would leave the range of float32."""
+    largest = float(abs(weights).max(initial=0))
+    return weights if largest == 0 or 1e-6 < largest < 1e6 else weights.astype(float64) / largest
+
+
 def dropout(x: np.ndarray, probability: float) -> np.ndarray:
     kept = np.random.random(x.shape) >= probability
     return x * (kept / (1 - probability or 1)).astype(x.dtype)
@@ -113,10 +130,6 @@ def dropout(x: np.ndarray, probability: float) -> np.ndarray:
 
 def copy(x: np.ndarray) -> np.ndarray:
     return x.copy()
-
-
-def read_only(x: np.ndarray) -> np.ndarray:
-    return np.lib.stride_tricks.as_strided(x, writeable=False)
 
 
 def moveaxis(x: np.ndarray, source: Any, destination: Any) -> np.ndarray:
@@ -153,6 +166,18 @@ def is_sharded(x: Any) -> bool:
 
 def is_on_cpu(x: Array) -> bool:
     return True
+
+
+def is_exported() -> bool:
+    return False
+
+
+def drops_rows(like: Array) -> bool:
+    return True
+
+
+def is_traced_size(value: Any) -> bool:
+    return False
 
 
 def is_traced(x: Array) -> bool:
@@ -198,6 +223,16 @@ def cross_entropy(*arguments: Any) -> Any:
 def checked_ids(ids: np.ndarray, size: int, name: str, ignore: int) -> np.ndarray:
     _errors.check_range(ids, size, name, ignore)
     return ids
+
+
+def checked_counts(target: np.ndarray, is_one_hot: bool) -> np.ndarray:
+    _errors.check_counts(target, is_one_hot)
+    return target
+
+
+def without_empty_groups(groups: Partition) -> Partition:
+    distinct, index = np.unique(index_of(groups), return_inverse=True)
+    return Partition(index, None, len(distinct), groups.length, groups.name)
 
 
 def empty(like: Array, shape: Any, dtype: np.dtype) -> np.ndarray:

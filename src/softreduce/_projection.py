@@ -56,7 +56,8 @@ def project(
     )
     if sample_weight is not None:
         counted = sample_weight != 0 if counted is None else counted & (sample_weight != 0)
-    places = backend.places(counted, rows, hidden)
+    drops_rows = backend.drops_rows(hidden)
+    places = backend.places(counted if drops_rows else None, rows, hidden)
     count = places[0].shape[0]
 
     chunk_bytes, block_elements = _ON_CPU if backend.is_on_cpu(hidden) else _ON_DEVICE
@@ -73,6 +74,8 @@ def project(
     for chunk in range(chunks):
         at = tuple(each[count * chunk // chunks : count * (chunk + 1) // chunks] for each in places)
         inputs, targets = backend.astype(hidden[at], dtype), target[at]
+        if counted is not None and not drops_rows:  # Such a row may hold NaN, which its gradient of 0 would not hide.
+            inputs = backend.where(counted[at][:, None], inputs, 0)
         factors = None if sample_weight is None else sample_weight[at]
         logits = buffer[: inputs.shape[0]]
         for block in blocks:

@@ -3,14 +3,25 @@
 import math
 from typing import Any
 
-from ._arguments import UNSET, axis_or_dim, backend_of, memory_position, one_axis, positive
+from ._arguments import (
+    LAST_AXIS,
+    UNSET,
+    axis_or_dim,
+    backend_of,
+    fx_leaf,
+    inverse_temperature,
+    memory_position,
+    one_axis,
+    softmax_axes,
+)
 from ._types import Array, Backend
 
 Axes = int | tuple[int, ...] | None
 
 
+@fx_leaf
 def softmax(
-    x: Any, axis: Axes = -1, *, temperature: float = 1.0, where: Any = None, out: Any = None, dim: Axes = UNSET
+    x: Any, axis: Axes = LAST_AXIS, *, temperature: float = 1.0, where: Any = None, out: Any = None, dim: Axes = UNSET
 ) -> Array:
     """Returns `exp(x / temperature) / sum(exp(x / temperature))` along `axis`.
 
@@ -25,11 +36,12 @@ def softmax(
         >>> softmax([1.0, 1.0, 5.0], where=[True, True, False])
         array([0.5, 0.5, 0. ])
     """
-    return _normalise(x, axis_or_dim(axis, dim, -1), temperature, where, out, False)
+    return _normalise(x, softmax_axes(axis, dim), temperature, where, out, False)
 
 
+@fx_leaf
 def log_softmax(
-    x: Any, axis: Axes = -1, *, temperature: float = 1.0, where: Any = None, out: Any = None, dim: Axes = UNSET
+    x: Any, axis: Axes = LAST_AXIS, *, temperature: float = 1.0, where: Any = None, out: Any = None, dim: Axes = UNSET
 ) -> Array:
     """Returns the logarithm of `softmax`, to full relative accuracy even where it is nearly 0.
 
@@ -39,10 +51,11 @@ def log_softmax(
         >>> log_softmax([50.0, 0.0])
         array([-1.92874985e-22, -5.00000000e+01])
     """
-    return _normalise(x, axis_or_dim(axis, dim, -1), temperature, where, out, True)
+    return _normalise(x, softmax_axes(axis, dim), temperature, where, out, True)
 
 
-def logsumexp(x: Any, axis: Axes = -1, *, keepdims: bool = False, where: Any = None, dim: Axes = UNSET) -> Array:
+@fx_leaf
+def logsumexp(x: Any, axis: Axes = LAST_AXIS, *, keepdims: bool = False, where: Any = None, dim: Axes = UNSET) -> Array:
     """Returns `log(sum(exp(x)))` along `axis`, without overflow.
 
     Args:
@@ -57,7 +70,7 @@ def logsumexp(x: Any, axis: Axes = -1, *, keepdims: bool = False, where: Any = N
     """
     backend = backend_of(x)
     x = backend.as_float(backend.as_data(x, "x"))
-    axes = _axes(axis_or_dim(axis, dim, -1), x.ndim)
+    axes = _axes(axis_or_dim(axis, dim), x.ndim)
     rows, mask, position = _as_rows(backend, x, _mask(backend, where, x), axes)
     result = backend.logsumexp(rows, mask, None, position)
     if keepdims:
@@ -68,7 +81,7 @@ def logsumexp(x: Any, axis: Axes = -1, *, keepdims: bool = False, where: Any = N
 def _normalise(x: Any, axis: Any, temperature: Any, where: Any, out: Any, log: bool) -> Array:
     backend = backend_of(x)
     x = backend.as_float(backend.as_data(x, "x"))
-    scale = 1 / positive(temperature, "temperature")
+    scale = inverse_temperature(temperature, x.dtype)
     axes = _axes(axis, x.ndim)
     rows, mask, position = _as_rows(backend, x, _mask(backend, where, x), axes)
     if out is not None:
@@ -118,7 +131,7 @@ def _mask(backend: Backend, where: Any, x: Array) -> Array:
     lengths = zip(reversed(mask.shape), reversed(x.shape), strict=False)
     if mask.ndim > x.ndim or any(own != 1 and own != wanted for own, wanted in lengths):
         raise ValueError(f"where has shape {tuple(mask.shape)}, but it must broadcast to x's shape {tuple(x.shape)}.")
-    return mask if mask.shape == x.shape else backend.broadcast_to(mask, x.shape)
+    return mask if not backend.is_exported() and mask.shape == x.shape else backend.broadcast_to(mask, x.shape)
 
 
 def _check_out(backend: Backend, out: Any, x: Array) -> None:

@@ -20,6 +20,7 @@ class Partition:
         self.ptr = ptr
         self.size = size
         self.length = length
+        self.has_length = type(length) is not int or length >= 0  # -1 stands for a pointer's unread end.
         self.name = name  # The argument that errors blame.
         self.plan: Any = None
         self.device_plans: dict[Any, Any] = {}  # By stream.

@@ -3,44 +3,61 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from . import _numpy
-from ._arguments import UNSET, axis_or_dim, choice, count
+from ._arguments import CLASS_AXIS, LAST_AXIS, UNSET, axis_or_dim, choice, count, softmax_axes
 from ._linear import linear_cross_entropy
 from ._losses import LOSS_REDUCTIONS, cross_entropy, loss_options
+from ._scripting import scripted_loss, scripted_softmax
 from ._softmax import Axes, log_softmax, softmax
 
 __all__ = ["CrossEntropyLoss", "LinearCrossEntropyLoss", "LogSoftmax", "Softmax"]
 
 
 class _Normalisation(torch.nn.Module):
-    def __init__(self, axis: Axes = -1, *, temperature: float = 1.0, dim: Axes = UNSET) -> None:
+    def __init__(self, axis: Axes = LAST_AXIS, *, temperature: float = 1.0, dim: Axes = UNSET) -> None:
         super().__init__()
-        self.dim = axis_or_dim(axis, dim, -1)
+        self.dim = softmax_axes(axis, dim)
         self.temperature = temperature
 
     def extra_repr(self) -> str:
         return f"dim={self.dim}, temperature={self.temperature}"
 
+    def _scripted(self, input: Tensor, where: Tensor | None, log: bool) -> Tensor:
+        # TorchScript compiles only the branch that fits the attribute's type.
+        axes: list[int] | None = None
+        if isinstance(self.dim, int):
+            axes = [self.dim]
+        elif self.dim is not None:
+            axes = list(self.dim)
+        return scripted_softmax(input, axes, float(self.temperature), where, log)
+
 
 class Softmax(_Normalisation):
     """`softreduce.softmax` as a module."""
 
-    def forward(self, input: torch.Tensor, where: Any = None) -> torch.Tensor:
-        return softmax(input, self.dim, temperature=self.temperature, where=where)
+    def forward(self, input: Tensor, where: Tensor | None = None) -> Tensor:
+        if torch.jit.is_scripting():
+            return self._scripted(input, where, log=False)
+        else:
+            return softmax(input, self.dim, temperature=self.temperature, where=where)
 
 
 class LogSoftmax(_Normalisation):
     """`softreduce.log_softmax` as a module."""
 
-    def forward(self, input: torch.Tensor, where: Any = None) -> torch.Tensor:
-        return log_softmax(input, self.dim, temperature=self.temperature, where=where)
+    def forward(self, input: Tensor, where: Tensor | None = None) -> Tensor:
+        if torch.jit.is_scripting():
+            return self._scripted(input, where, log=True)
+        else:
+            return log_softmax(input, self.dim, temperature=self.temperature, where=where)
 
 
 class _Loss(torch.nn.Module):
     """The options of a cross-entropy, with the class weights as a buffer."""
 
-    weight: torch.Tensor | None
+    weight: Tensor | None
 
     def __init__(
         self,
@@ -55,9 +72,7 @@ class _Loss(torch.nn.Module):
     ) -> None:
         super().__init__()
         loss_options(ignore_index, label_smoothing, temperature, softcap, z_loss)
-        if weight is not None and not isinstance(weight, torch.Tensor):
-            weight = torch.from_numpy(_numpy.as_data(weight, "weight").copy())
-        self.register_buffer("weight", weight)
+        self.register_buffer("weight", _as_class_weights(weight))
         self.ignore_index = ignore_index
         self.reduction = choice(reduction, LOSS_REDUCTIONS, "reduction")
         self.label_smoothing = label_smoothing
@@ -65,8 +80,13 @@ class _Loss(torch.nn.Module):
         self.softcap = softcap
         self.z_loss = z_loss
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.weight = _as_class_weights(self.weight)  # Pickles of format 1 may hold integers.
+
     def _options(self) -> dict[str, Any]:
         return {
+            "weight": self.weight,
             "ignore_index": self.ignore_index,
             "reduction": self.reduction,
             "label_smoothing": self.label_smoothing,
@@ -76,18 +96,63 @@ class _Loss(torch.nn.Module):
         }
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self._options().items())
+        return ", ".join(f"{name}={value!r}" for name, value in self._options().items() if name != "weight")
+
+    def _scripted(
+        self,
+        input: Tensor,
+        target: Tensor,
+        sample_weight: Tensor | None,
+        axis: int | None = None,
+        linear_weight: Tensor | None = None,
+        linear_bias: Tensor | None = None,
+    ) -> Tensor:
+        softcap: float | None = None
+        if self.softcap is not None:
+            softcap = float(self.softcap)
+        return scripted_loss(
+            input,
+            target,
+            linear_weight=linear_weight,
+            linear_bias=linear_bias,
+            axis=axis,
+            weight=self.weight,
+            sample_weight=sample_weight,
+            ignore_index=self.ignore_index,
+            reduction=self.reduction,
+            label_smoothing=float(self.label_smoothing),
+            temperature=float(self.temperature),
+            softcap=softcap,
+            z_loss=float(self.z_loss),
+        )
+
+
+def _as_class_weights(weight: Any) -> Tensor | None:
+    """Returns floats, since a buffer of integers would round the weights that are later loaded into it."""
+    if weight is None:
+        return None
+    if not isinstance(weight, Tensor):
+        weight = torch.from_numpy(_numpy.as_data(weight, "weight").copy())
+    return weight if weight.is_floating_point() else weight.to(torch.get_default_dtype())
 
 
 class CrossEntropyLoss(_Loss):
     """`softreduce.cross_entropy` as a module. Its `state_dict` is that of `torch.nn.CrossEntropyLoss`."""
 
-    def __init__(self, weight: Any = None, *, axis: int | None = None, dim: int | None = UNSET, **options: Any) -> None:
+    def __init__(
+        self, weight: Any = None, *, axis: int | None = CLASS_AXIS, dim: int | None = UNSET, **options: Any
+    ) -> None:
         super().__init__(weight, **options)
-        self.dim = axis_or_dim(axis, dim, None)
+        self.dim = axis_or_dim(axis, dim)
 
-    def forward(self, input: torch.Tensor, target: Any, sample_weight: Any = None) -> torch.Tensor:
-        return cross_entropy(input, target, self.weight, axis=self.dim, sample_weight=sample_weight, **self._options())
+    def forward(self, input: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> Tensor:
+        if torch.jit.is_scripting():
+            return self._scripted(input, target, sample_weight, axis=self.dim)
+        else:
+            return self._loss(input, target, sample_weight)
+
+    def _loss(self, input: Tensor, target: Tensor, sample_weight: Tensor | None) -> Tensor:
+        return cross_entropy(input, target, axis=self.dim, sample_weight=sample_weight, **self._options())
 
 
 class LinearCrossEntropyLoss(_Loss):
@@ -113,9 +178,31 @@ class LinearCrossEntropyLoss(_Loss):
             sizes = count(in_features, "in_features"), count(num_classes, "num_classes")
             self.linear = torch.nn.Linear(*sizes, bias, device, dtype)
 
-    def forward(self, input: torch.Tensor, *arguments: Any, **named: Any) -> torch.Tensor:
-        """Also takes `sample_weight=`, and with no head of its own, `linear_bias=`."""
+    def forward(
+        self,
+        input: Tensor,
+        linear_weight: Tensor | None = None,
+        target: Tensor | None = None,
+        linear_bias: Tensor | None = None,
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
+        """With a head of its own, the second argument is the target."""
         if self.linear is not None:
-            arguments, named = (self.linear.weight, *arguments), {"linear_bias": self.linear.bias, **named}
-        named = {"weight": self.weight, **self._options(), **named}
-        return linear_cross_entropy(input, *arguments, **named)
+            if target is None:
+                target = linear_weight
+            elif linear_weight is not None:
+                raise TypeError("This module owns its head, so call it with (hidden, target).")
+            linear_weight = self.linear.weight
+            if linear_bias is None:
+                linear_bias = self.linear.bias
+        if linear_weight is None or target is None:
+            raise TypeError("Pass (hidden, linear_weight, target), or (hidden, target) if the module owns its head.")
+        if torch.jit.is_scripting():
+            return self._scripted(input, target, sample_weight, linear_weight=linear_weight, linear_bias=linear_bias)
+        else:
+            return self._loss(input, linear_weight, target, linear_bias, sample_weight)
+
+    def _loss(self, input: Tensor, weight: Tensor, target: Tensor, bias: Any, sample_weight: Any) -> Tensor:
+        return linear_cross_entropy(
+            input, weight, target, linear_bias=bias, sample_weight=sample_weight, **self._options()
+        )

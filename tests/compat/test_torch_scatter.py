@@ -157,10 +157,39 @@ def test_pyg_utilities(dim):
             assert_close(
                 same_scripted(pyg.scatter, each, index, dim, 4, reduce), theirs.scatter(each, index, dim, 4, reduce)
             )
-    for reduce in ("sum", "mean", "min", "max"):
+    for reduce in ("sum", "mean", "min", "max", "amax"):
         assert_close(same_scripted(pyg.segment, x, PTR, reduce), theirs.segment(x, PTR, reduce))
     assert_close(same_scripted(pyg.softmax, x, index, dim=dim), theirs.softmax(x, index, dim=dim))
     assert_close(same_scripted(pyg.softmax, x, None, PTR, dim=dim), theirs.softmax(x, INDEX, dim=dim))
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "std", "logsumexp", "sum", "mean"])
+def test_the_input_and_the_result_may_change_before_the_backward_pass(name):
+    gradients = []
+    for in_place in (False, True):
+        leaf = X.clone().requires_grad_()
+        src = leaf * 1
+        result = getattr(ts, f"scatter_{name}")(src, INDEX)
+        weights = torch.arange(len(result))
+        if in_place:
+            src.add_(X)
+        gradients.append(torch.autograd.grad((result.mul_(weights) if in_place else result * weights).sum(), leaf))
+    assert_close(*gradients)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_complex_numbers(reduce):
+    x = torch.randn(4, 3, dtype=torch.complex128, requires_grad=True)
+    for scatter in (ts.scatter, pyg.scatter):
+        expected = torch.complex(*[scatter(part, INDEX, 0, reduce=reduce) for part in (x.real, x.imag)])
+        assert_close(same_scripted(scatter, x, INDEX, 0, reduce=reduce), expected)
+        assert_close(scatter(x.conj().T, INDEX, -1, reduce=reduce), expected.conj().T)
+        assert torch.autograd.gradcheck(lambda x, scatter=scatter: scatter(x, INDEX, 0, reduce=reduce), x)
+    out = torch.ones(3, dtype=torch.complex64)
+    assert ts.scatter_sum(X * 1j, INDEX, out=out) is out
+    assert out.tolist() == [1 + 3j, 1, 1 + 8j]
+    with pytest.raises(TypeError, match="src has dtype"):
+        ts.scatter_max(x, INDEX, 0)
 
 
 def test_pyg_runs_on_the_shim():

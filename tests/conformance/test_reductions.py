@@ -99,9 +99,12 @@ def test_integers_are_exact(kind, dtype):
         )
     np.testing.assert_array_equal(read(softreduce.group_reduce(x, index, "argmin"))[:3], [1, 5, 2])
     np.testing.assert_array_equal(read(softreduce.group_gather(x, kind.make([3, 0]))), read(x)[[3, 0]], strict=True)
-    if dtype != "uint64":
-        for how, expected in [("sum", [1, 0, top, top]), ("prod", [1, 1, 0, top - 1])]:
-            np.testing.assert_array_equal(read(softreduce.group_reduce(x, index, how)), np.array(expected), strict=True)
+    for how, expected in [("sum", [1, 0, top, top]), ("prod", [1, 1, 0, top - 1])]:
+        np.testing.assert_array_equal(
+            read(softreduce.group_reduce(x, index, how)),
+            np.array(expected, dtype if dtype == "uint64" else "int64"),
+            strict=True,
+        )
     mean = read(softreduce.group_reduce(x, index, "mean"))
     assert mean.dtype == (np.float32 if kind.device else np.float64)
     assert_close(mean, [1, 0, top / 2, top / 2], "float32")

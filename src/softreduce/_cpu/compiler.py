@@ -12,11 +12,11 @@ from numba import types
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 
+from .._shelter import hold_during_forks, sheltered
 from . import target
 from .cache import cached
 from .edition import edition_of
 from .lowering import Lowered, linked
-from .shelter import hold_during_forks, sheltered
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

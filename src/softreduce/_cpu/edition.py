@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 # The engine, and the modules of the package that it imports. A folder counts with all that lies below it.
-SHAPING_MODULES = ("_cpu", "_errors", "_shapes", "_types")
+SHAPING_MODULES = ("_cpu", "_errors", "_shapes", "_shelter", "_types")
 
 _PACKAGE = __name__.partition("._cpu.")[0]
 _THIS_MODULE = __name__.removeprefix(f"{_PACKAGE}.")

@@ -160,10 +160,14 @@ def _emit(state: State, line: Line, logits: Strip, target: Strip, out: Strip, gr
     within, counts = _targets(line, loss)
     factor = per_line(REAL, gradient.sample_weight, line, 1)
     counts &= factor != 0
+    lift = 1.0
     if gradient.is_mean:
         denominator = loss.state[STATE_FIELDS * loss.rows]
         counts &= denominator != 0
-        factor /= denominator
+        # The inverse of a tiny denominator would overflow, so the masses that it divides take part of it.
+        lift = 2.0**64 if -1e-20 < denominator < 1e-20 else 1.0
+        factor /= denominator * lift
+        total, last = total * lift, last * lift
     factor *= (
         per_line(REAL, gradient.upstream, line, 0) if gradient.upstream_per_row else cast(REAL, gradient.upstream[0])
     )
@@ -184,7 +188,7 @@ def _emit(state: State, line: Line, logits: Strip, target: Strip, out: Strip, gr
             slope = select(offsets(step) == within, at_class, select(pulls, power * (pull * factor), 0.0))
         else:
             look_ahead(target, line, step)
-            mass = _mass(target, within, line, step, loss)
+            mass = _mass(target, within, line, step, loss) * lift
             slope = select(pulls, power * pull, 0.0) - mass
             slope = select(logit == shift, _slope_at_peak(mass, total, last, rest), slope)
             slope = select(counts & (logit != -INF), slope * factor, 0.0)

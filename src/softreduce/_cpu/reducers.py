@@ -107,31 +107,6 @@ PROD = reducer(("WIDE",), _one, _itself, _multiply, keep)
 
 
 @jitted
-def _no_factors() -> State:
-    return cast(WIDE, 1), cast(WIDE, 0)
-
-
-@jitted
-def _factor(x: Vector, _: Vector, __: Vector, ___: Reduction) -> State:
-    return cast(WIDE, select(x == 0, 1, x)), cast(WIDE, x == 0)
-
-
-@jitted
-def _merge_factors(a: State, b: State, _: Reduction) -> State:
-    return a[0] * b[0], a[1] + b[1]
-
-
-@jitted
-def _finish_factors(state: State, line: Line, extras: Reduction) -> None:
-    put(extras.result, line, state[0] * per_line(WIDE, extras.upstream, line, 1))
-    put(extras.second, line, state[1])
-
-
-# The product of the nonzero elements and the number of zeros, which give the true gradient.
-FACTORS = reducer(("WIDE", "WIDE"), _no_factors, _factor, _merge_factors, _finish_factors)
-
-
-@jitted
 def _no_moments() -> State:
     return cast(WIDE, 0), cast(WIDE, 0), cast(WIDE, 0)
 

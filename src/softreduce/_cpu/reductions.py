@@ -4,7 +4,7 @@ import numpy as np
 
 from .._shapes import around, ceil_div, resized
 from .._types import Array, Partition
-from . import memory, reducers
+from . import memory, products, reducers
 from .compiler import jitted
 from .kernel import TASK_WORK, Kernel
 from .operation import Operation
@@ -44,9 +44,9 @@ def _means(x: Array, groups: Partition, axis: int) -> np.ndarray:
 def reduce(x: Array, groups: Partition, axis: int, how: str, fill: float, ddof: float) -> Array:
     """Returns one of `_REDUCERS` for each group. Integers are int64, and have only "sum" and "prod"."""
     result = memory.empty(x, resized(x.shape, axis, groups.size))
-    if scatters(x, groups, axis, how):
-        scatter(result, x, groups, axis, how, float(fill))
-    else:
+    if how == "prod" and memory.FORMATS[x.dtype] != "int64":
+        _run(products.VALUE, x, groups, axis, Reduction(result))
+    elif not (scatters(x, groups, axis, how) and scatter(result, x, groups, axis, how, float(fill))):
         center = _means(x, groups, axis) if how in ("var", "std") else None
         _run(_REDUCERS[how], x, groups, axis, Reduction(result, float(fill), center, None, None, ddof))
     return result
@@ -137,20 +137,17 @@ def extreme_backward(grad: Array, positions: Array, groups: Partition, axis: int
 
 
 @jitted
-def _other_factors(x: Vector, _: Vector, product: Vector, zeros: Vector, __: float) -> Vector:
-    return select(zeros == cast(WIDE, x == 0), product / cast(WIDE, select(x == 0, 1, x)), 0.0)
-
-
-@jitted
 def _scaled_deviation(x: Vector, _: Vector, slope: Vector, center: Vector, __: float) -> Vector:
     return select(slope == 0, 0.0, (cast(WIDE, x) - center) * slope)
 
 
 def reduce_backward(grad: Array, x: Array, groups: Partition, axis: int, how: str, ddof: float) -> Array:
     """Returns the gradient of "prod", "var" or "std"."""
-    first, second, out = np.empty(grad.shape), np.empty(grad.shape), memory.empty(x, x.shape)
-    center = None if how == "prod" else _means(x, groups, axis)
-    extras = Reduction(first, 0.0, center, second, memory.contiguous(grad), ddof)
-    _run(reducers.FACTORS if how == "prod" else _REDUCERS[how], x, groups, axis, extras)
-    spread(_other_factors if how == "prod" else _scaled_deviation, out, x, None, first, second, groups, axis)
+    out, grad = memory.empty(x, x.shape), memory.contiguous(grad)
+    if how == "prod":
+        sweep(products.GRADIENT, x, None, out, groups, axis, Reduction(None, upstream=grad))
+        return out
+    first, second = np.empty(grad.shape), np.empty(grad.shape)
+    _run(_REDUCERS[how], x, groups, axis, Reduction(first, 0.0, _means(x, groups, axis), second, grad, ddof))
+    spread(_scaled_deviation, out, x, None, first, second, groups, axis)
     return out

@@ -20,7 +20,7 @@ from .pointers import SCRATCH_VECTORS, Pointer, fetch_add, load, prefetch, prese
 from .settings import ALONG, LANES, MOST_REGISTERS, REAL, WIDE, register_lanes, vector_settings
 from .stream import suits
 from .threads import threads_for
-from .vectors import Vector, VectorType, cast, select
+from .vectors import Vector, VectorType, any_lane, cast, select
 
 SIGN = setting("SIGN")  # 1 for the maximum, -1 for the minimum, and 0 for a sum.
 AVERAGES = setting("AVERAGES")
@@ -87,6 +87,7 @@ def _scatter(
     columns: int,
     parts: int,
     fill: float,
+    overflowed: Pointer,
 ) -> None:
     outer, part, inner = task // parts, task % parts, LANES if ALONG else columns
     low, high = _first_group(index, length, size, part, parts), _first_group(index, length, size, part + 1, parts)
@@ -123,7 +124,7 @@ def _scatter(
     for group in range(base + low, base + high):
         count, row = counts[group], table + group * inner
         has_spilled = present(spills.sums) and count >= _RUN
-        if has_spilled or AVERAGES or present(out) or (SIGN != 0 and count == 0):
+        if has_spilled or AVERAGES or present(out) or (SIGN != 0 and count == 0) or (SIGN == 0 and count > 2):
             for at in range(0, inner, LANES):
                 value = load(REAL, row + at, inner - at)
                 if has_spilled:
@@ -131,6 +132,8 @@ def _scatter(
                     value = cast(REAL, total / count if AVERAGES else total)
                 elif AVERAGES:
                     value /= count
+                if SIGN == 0 and count > 1 and any_lane(value - value != 0):
+                    overflowed[0] = 1
                 if AVERAGES or SIGN != 0:
                     value = select(cast(REAL, count) == 0, fill, value)
                 store(out + group * inner + at, value, inner - at)
@@ -160,11 +163,12 @@ def scatters(x: Array, groups: Partition, axis: int, how: str) -> bool:
     return 4 < inner <= 20 and not suits(x, groups, axis)  # Wider rows pay for a sort.
 
 
-def scatter(out: Array, x: Array, groups: Partition, axis: int, how: str, fill: float) -> None:
+def scatter(out: Array, x: Array, groups: Partition, axis: int, how: str, fill: float) -> bool:
+    """Returns False if a float32 sum may have overflowed, which the other loops' float64 sums would not."""
     index, length, size, format = plan_of(groups).index(), groups.length, groups.size, memory.FORMATS[x.dtype]
     outer, inner = around(x.shape, axis)
     if outer * inner == 0:
-        return
+        return True
     table = np.empty(out.shape, np.float32) if x.itemsize == 2 else out
     counts, spills = np.empty(outer * size, np.int32 if length < 2**31 else np.int64), Spills(None, None, None)
     if _SIGNS[how] == 0 and x.itemsize < 8:
@@ -175,4 +179,6 @@ def scatter(out: Array, x: Array, groups: Partition, axis: int, how: str, fill: 
     # Every task reads the whole index, so more of them than a row has elements would gain nothing.
     parts = min(ceil_div(threads_for(work, not memory.is_array(x)), outer), inner + 1)
     arguments = (index, table, None if table is out else out, counts, spills, length, size, inner, parts, fill)
-    _kernel(format, how, inner)(outer * parts, work, x, memory.contiguous(x), *arguments)
+    overflowed = np.zeros(1, np.int64)
+    _kernel(format, how, inner)(outer * parts, work, x, memory.contiguous(x), *arguments, overflowed)
+    return x.itemsize == 8 or not overflowed[0]

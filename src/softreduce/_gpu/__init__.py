@@ -4,3 +4,4 @@ from .edges import additive_backward, additive_scores, aggregate, aggregate_back
 from .loss import cross_entropy, cross_entropy_backward, loss_from_summaries, loss_summary
 from .reductions import extreme, extreme_backward, gather, mean_backward, reduce, reduce_backward
 from .softmax import logsumexp, logsumexp_backward, softmax, softmax_backward
+from .trial import launch_nothing

@@ -174,7 +174,10 @@ def _emit_gradient(state, values, place, loss):
     counts = factor != 0
     if loss.reduction == "mean":
         denominator = tl.zeros_like(peak) + tl.load(loss.state + tl.full((), _FIELDS, tl.int64) * loss.rows)
-        counts, factor = counts & (denominator != 0), factor / denominator
+        # The inverse of a tiny denominator would overflow, so the masses that it divides take part of it.
+        lift = tl.where(tl.abs(denominator) < 1e-20, 2.0**64, 1.0).to(z.dtype)
+        counts, factor = counts & (denominator != 0), factor / (denominator * lift)
+        mass, masses, z_pull = mass * lift, masses * lift, z_pull * lift
     factor *= (per_line(loss.upstream, place) if loss.reduction == "none" else tl.load(loss.upstream)).to(z.dtype)
     pulls = masses + z_pull != 0  # A row with no pull may hold anything.
     rest = tl.where(pulls, poisoned(rest, peak), 0)

@@ -40,7 +40,7 @@ def keep(state, place, arguments):
 
 @triton.jit
 def _counted(values, place, arguments):
-    return values[0], tl.full(values[0].shape, 1, tl.int64)
+    return values[0].to(tl.float64), tl.full(values[0].shape, 1, tl.int64)
 
 
 @triton.jit
@@ -68,20 +68,58 @@ def _multiply(state, arguments):
 
 
 @triton.jit
+def _power_of_two(exponent):
+    return ((exponent + 1023) << 52).to(tl.float64, bitcast=True)
+
+
+@triton.jit
+def _split(x):
+    """Returns the signed mantissa and the exponent of a normal number."""
+    raw = x.to(tl.int64, bitcast=True)
+    exponent = ((raw >> 52) & 2047) - 1023
+    return (raw - (exponent << 52)).to(tl.float64, bitcast=True), exponent
+
+
+@triton.jit
 def _factor(values, place, arguments):
-    return tl.where(values[0] == 0, 1, values[0]).to(tl.float64), (values[0] == 0).to(tl.int64)
+    """Returns a mantissa, a power of two, and whether it is 0 or infinite. NaN is both."""
+    x = values[0].to(tl.float64)
+    is_zero, is_huge = (x == 0) | (x != x), (tl.abs(x) == INF) | (x != x)
+    lift = tl.where(((x.to(tl.int64, bitcast=True) >> 52) & 2047 == 0) & ~is_zero, 100, 0).to(tl.int64)
+    sign = tl.where(x.to(tl.int64, bitcast=True) < 0, -1.0, 1.0).to(tl.float64)
+    mantissa, exponent = _split(tl.where(is_zero | is_huge, sign, x * _power_of_two(lift)))
+    return mantissa, exponent - lift, is_zero.to(tl.int64), is_huge.to(tl.int64)
 
 
 @triton.jit
 def _combine_factors(state, arguments):
-    return _product(state[0]), total(state[1])
+    mantissas, exponents = state[0], total(state[1])
+    if mantissas.shape[2] > 512:  # So many mantissas could overflow.
+        blocks = tl.reshape(mantissas, (mantissas.shape[0], mantissas.shape[1], mantissas.shape[2] // 512, 512))
+        is_last = tl.arange(0, 512)[None, None, None, :] == 511
+        mantissas, carried = _split(tl.sum(tl.where(is_last, tl.cumprod(blocks, 3), 0), 3))
+        exponents += total(carried)
+    mantissa, carry = _split(_product(mantissas))
+    return mantissa, exponents + carry, total(state[2]), total(state[3])
+
+
+@triton.jit
+def _from_factors(mantissa, exponent, zeros, infinities):
+    exponent = tl.where((zeros > 0) | (infinities > 0), 0, tl.minimum(tl.maximum(exponent, -2000), 2000))
+    value = mantissa * _power_of_two(exponent >> 1) * _power_of_two(exponent - (exponent >> 1))
+    return tl.where(zeros > 0, 0.0, 1.0) * tl.where(infinities > 0, INF, 1.0) * value
+
+
+@triton.jit
+def _finish_factors(state, place, arguments):
+    put(arguments.out + place.home, _from_factors(state[0], state[1], state[2], state[3]), place.at_home)
 
 
 @triton.jit
 def _other_factors(state, values, place, arguments):
-    factor, is_zero = _factor(values, place, arguments)
-    slope = state[0] / factor * per_line(arguments.table, place)
-    put(arguments.out + place.flat, tl.where(state[1] == is_zero, slope, 0), place.valid)
+    own = _factor(values, place, arguments)
+    others = _from_factors(state[0] / own[0], state[1] - own[1], state[2] - own[2], state[3] - own[3])
+    put(arguments.out + place.flat, others * per_line(arguments.table, place), place.valid)
 
 
 @triton.jit
@@ -166,20 +204,26 @@ _WIDE, _LONG = torch.float64, torch.int64
 _MOMENTS = Operation(_load, _moments, _combine_moments, (0, 0, 0), finish=_finish_moments, fields=(_WIDE,) * 3)
 _EXTREME = Operation(_load, _located, _first_highest, (0, _NOWHERE.value), finish=_finish_located, fields=(None, _LONG))
 _REDUCERS = {
-    "sum": Operation(_load, itself, add, (0,), finish=keep),
-    "mean": Operation(_load, _counted, add, (0, 0), finish=_divide, fields=(None, _LONG)),
-    "prod": Operation(_load, _widened, _multiply, (1,), finish=keep, fields=(_WIDE,)),
+    "sum": Operation(_load, _widened, add, (0,), finish=keep, fields=(_WIDE,)),
+    "mean": Operation(_load, _counted, add, (0, 0), finish=_divide, fields=(_WIDE, _LONG)),
+    "prod": Operation(
+        _load, _factor, _combine_factors, (1, 0, 0, 0), finish=_finish_factors, fields=(_WIDE, _LONG, _LONG, _LONG)
+    ),
     **dict.fromkeys(("min", "max"), _EXTREME),
     **dict.fromkeys(("var", "std"), _MOMENTS),
 }
-_FACTORS = Operation(_load, _factor, _combine_factors, (1, 0), _other_factors, fields=(_WIDE, _LONG))
+_ON_INTEGERS = {
+    "sum": _REDUCERS["sum"]._replace(fields=()),
+    "prod": Operation(_load, itself, _multiply, (1,), finish=keep),
+}
+_FACTORS = _REDUCERS["prod"]._replace(emit=_other_factors, finish=None)
 _DEVIATIONS = _MOMENTS._replace(emit=_scaled_deviation, finish=None)
 _GATHER = Operation(_load_table, emit=_copy)
 
 
 def reduce(x: Tensor, groups: Partition, axis: int, how: str, fill: float, ddof: float) -> Tensor:
     out, variant = x.new_empty(resized(x.shape, axis, groups.size)), tl.constexpr(how in ("max", "std"))
-    operation = _REDUCERS[how] if x.is_floating_point() else _REDUCERS[how]._replace(fields=())
+    operation = (_REDUCERS if x.is_floating_point() else _ON_INTEGERS)[how]
     sweep(
         operation,
         x,

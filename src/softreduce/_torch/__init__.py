@@ -1,17 +1,30 @@
 """The backend for tensors: the same names as `_numpy`."""
 
-from torch import broadcast_to, float32, float64, int64
+from torch import broadcast_to, float32, float64, int64, uint64, where
 from torch import is_grad_enabled as records_grad
 from torch import promote_types as promote
 
 from .edges import additive_scores, aggregate, dot_scores
-from .indices import check, checked_ids, counts_of, index_of, partition, ptr_of_sizes, singletons
+from .indices import (
+    check,
+    checked_counts,
+    checked_ids,
+    counts_of,
+    highest,
+    index_of,
+    partition,
+    ptr_of_sizes,
+    read_count,
+    singletons,
+    without_empty_groups,
+)
 from .linear import linear_loss, linear_loss_with_grad
 from .primitives import cross_entropy_loss as cross_entropy
 from .primitives import cross_entropy_with_grad, extreme, gather, logsumexp, reduce, softmax, softmax_into
-from .products import empty, is_on_cpu, multiply, places, zeros
-from .routing import is_plain, is_traced
+from .products import drops_rows, empty, is_on_cpu, multiply, places, zeros
+from .routing import is_exported, is_plain, is_traced
 from .tensors import (
+    as_array,
     as_companion,
     as_data,
     as_float,
@@ -25,10 +38,11 @@ from .tensors import (
     dropout,
     is_contiguous,
     is_sharded,
+    is_traced_size,
     kind,
     moveaxis,
+    near_one,
     needs_grad,
-    read_only,
     strides,
     unbox,
     widest_float,

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._types import Partition
-from . import formulas
+from . import formulas, operands
 from .indices import singletons
 from .operator import Primitive
 from .primitives import gather
@@ -104,6 +104,7 @@ aggregate_backward = Primitive(
     "aggregate_backward",
     f"Tensor grad, Tensor weights, Tensor values, {_ENDS}",
     outputs=2,
+    check=operands.aggregate_backward,
     formula=lambda grad, weights, values, *ends: (
         _dot_scores(grad, values, *ends),
         _aggregate(weights, grad, *ends[::-1]),
@@ -113,6 +114,7 @@ aggregate_backward = Primitive(
 aggregate = Primitive(
     "aggregate",
     f"Tensor weights, Tensor values, {_ENDS}",
+    check=operands.aggregate,
     formula=_aggregate,
     fake=lambda weights, values, source, groups: values.new_empty((groups.size, *values.shape[1:])),
     save=_save,
@@ -122,6 +124,7 @@ aggregate = Primitive(
 dot_scores = Primitive(
     "dot_scores",
     f"Tensor own, Tensor values, {_ENDS}",
+    check=operands.dot_scores,
     formula=_dot_scores,
     fake=lambda own, values, source, groups: _per_edge(own, groups),
     save=_save,
@@ -132,12 +135,14 @@ additive_backward = Primitive(
     "additive_backward",
     f"Tensor grad, {_ADDITIVE}",
     outputs=2,
+    check=operands.additive_backward,
     formula=_additive_backward,
     fake=lambda grad, own, *_: (own.new_empty(own.shape), own.new_empty(own.shape[1:], dtype=accumulator(own.dtype))),
 )
 additive_scores = Primitive(
     "additive_scores",
     _ADDITIVE,
+    check=operands.additive_scores,
     formula=_additive_scores,
     fake=lambda own, *rest: _per_edge(own, rest[-2]),
     save=_save_additive,

@@ -1,59 +1,153 @@
 """Checks and conversions of indices, as operators, so that they also run inside traces and transforms."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from .. import _cpu, _errors
 from .._types import Partition
+from .gate import IDS, admit, require
 from .operator import LIBRARY
-from .routing import is_plain, is_traced
+from .private import assert_on_device, jit_tracer
+from .routing import is_exported, is_plain, is_traced
 
 
 def _checked_ids(ids: Tensor, size: int, name: str, ignore: int | None) -> Tensor:
-    """Returns a contiguous int64 copy of `ids`, all in `[0, size)` or equal to `ignore`."""
-    ids = ids.to(torch.int64, copy=True, memory_format=torch.contiguous_format)
+    require(ids, name, None, IDS)
+    ids = admit(ids, name).to(torch.int64, copy=True, memory_format=torch.contiguous_format)
     if ids.is_cpu:
         _errors.check_range(ids.numpy(), size, name, ignore)
         return ids
-    valid = (ids >= 0) & (ids < size)
-    if ignore is not None:
-        valid |= ids == ignore
-    torch._assert_async(valid.all(), f"{name} holds a value outside [0, {size})")
+    valid = _in_range(ids, size, ignore)
+    assert_on_device(valid.all(), f"{name} holds a value outside [0, {size})")
     return ids.where(valid, 0)
 
 
+def _in_range(ids: Tensor, size: int, ignore: int | None) -> Tensor:
+    valid = (ids >= 0) & (ids < size)
+    return valid if ignore is None else valid | (ids == ignore)
+
+
+def _checked_counts(target: Tensor, is_one_hot: bool) -> Tensor:
+    target = admit(target, "target").clone(memory_format=torch.contiguous_format)
+    if target.is_cpu:
+        _errors.check_counts(target.numpy(), is_one_hot)
+    else:
+        assert_on_device(_are_counts(target, is_one_hot).all(), "an integer target is negative, or not one-hot")
+    return target
+
+
+def _are_counts(target: Tensor, is_one_hot: bool) -> Tensor:
+    wide = target.long()
+    return _in_range(wide, 2, None) if is_one_hot else wide >= 0
+
+
 def _expand_ptr(ptr: Tensor, length: int) -> Tensor:
-    """Returns the group of each of `length` rows."""
+    ptr = admit(ptr, "ptr")
     if ptr.is_cpu:
         _errors.check_ptr(ptr.clone().numpy(), length)
     else:
-        valid = (ptr[0] == 0) & (ptr[-1] == length) & (ptr.diff() >= 0).all()
-        torch._assert_async(valid, f"ptr must rise from 0 to {length}")
+        assert_on_device(_are_bounds(ptr, length).all(), f"ptr must rise from 0 to {length}")
     return torch.searchsorted(ptr[1:-1].contiguous(), torch.arange(length, device=ptr.device), right=True)
 
 
-LIBRARY.define("checked_ids(Tensor ids, SymInt size, str name, SymInt? ignore) -> Tensor")
-LIBRARY.impl("checked_ids", _checked_ids, "CompositeExplicitAutograd")
-checked_ids = torch.ops.softreduce.checked_ids.default
-torch.library.register_fake(checked_ids, lambda ids, *_: ids.new_empty(ids.shape, dtype=torch.int64), lib=LIBRARY)
-torch.library.register_vmap(checked_ids, lambda _, axes, *arguments: (checked_ids(*arguments), axes[0]), lib=LIBRARY)
+def _are_bounds(ptr: Tensor, length: int) -> Tensor:
+    return torch.cat([ptr[:1] == 0, ptr[1:] >= ptr[:-1], ptr[-1:] == length])
 
-LIBRARY.define("expand_ptr(Tensor ptr, SymInt length) -> Tensor")
-LIBRARY.impl("expand_ptr", _expand_ptr, "CompositeExplicitAutograd")
-expand_ptr = torch.ops.softreduce.expand_ptr.default
-torch.library.register_fake(expand_ptr, lambda ptr, length: ptr.new_empty(length, dtype=torch.int64), lib=LIBRARY)
+
+def _define(schema: str, function: Callable[..., Tensor], fake: Callable[..., Tensor], is_elementwise: bool) -> Any:
+    name = LIBRARY.define(schema)
+    LIBRARY.impl(name, function, "CompositeExplicitAutograd")
+    operator = getattr(torch.ops.softreduce, name).default
+    torch.library.register_fake(operator, fake, lib=LIBRARY)
+    if is_elementwise:
+        torch.library.register_vmap(operator, lambda _, axes, *rest: (operator(*rest), axes[0]), lib=LIBRARY)
+    return operator
+
+
+_CHECKED_IDS = _define(
+    "checked_ids(Tensor ids, SymInt size, str name, SymInt? ignore) -> Tensor",
+    _checked_ids,
+    lambda ids, *_: ids.new_empty(ids.shape, dtype=torch.int64),
+    is_elementwise=True,
+)
+_CHECKED_COUNTS = _define(
+    "checked_counts(Tensor target, bool is_one_hot) -> Tensor",
+    _checked_counts,
+    lambda target, _: target.new_empty(target.shape),
+    is_elementwise=True,
+)
+_EXPAND_PTR = _define(
+    "expand_ptr(Tensor ptr, SymInt length) -> Tensor",
+    _expand_ptr,
+    lambda ptr, length: ptr.new_empty(length, dtype=torch.int64),
+    is_elementwise=False,
+)
+
+
+def _failing_unless(valid: Tensor, x: Tensor) -> Tensor:
+    """Returns `x` as int64. Exporters drop assertions, but every runtime refuses to index past the end."""
+    failures = (~valid).long().reshape(-1).sum(0, keepdim=True)
+    return x.long() + failures.new_zeros(1).index_select(0, failures).sum()
+
+
+def checked_ids(ids: Tensor, size: int, name: str, ignore: int | None) -> Tensor:
+    """Returns an int64 copy of `ids`, all in `[0, size)` or equal to `ignore`."""
+    if is_exported():
+        return _failing_unless(_in_range(ids, size, ignore), ids)
+    return _CHECKED_IDS(ids, size, name, ignore)
+
+
+def checked_counts(target: Tensor, is_one_hot: bool) -> Tensor:
+    """Returns an integer target that is not negative, and with `is_one_hot`, not above 1."""
+    if is_exported():
+        return _failing_unless(_are_counts(target, is_one_hot), target)
+    return _CHECKED_COUNTS(target, is_one_hot)
+
+
+def expand_ptr(ptr: Tensor, length: int) -> Tensor:
+    """Returns the group of each of `length` rows."""
+    if not is_exported():
+        return _EXPAND_PTR(ptr, length)
+    starts = _failing_unless(_are_bounds(ptr, length), ptr)[1:-1]
+    return starts.new_zeros(length + 1).scatter_add(0, starts, torch.ones_like(starts)).cumsum(0)[:-1]
+
+
+def read_count(value: Tensor) -> Any:
+    """Returns a 0-D tensor as a size, in the form in which a trace or an exported program keeps it variable."""
+    if not torch.compiler.is_dynamo_compiling() and jit_tracer() is not None:
+        return value
+    count = value.item()
+    if is_exported():
+        torch._check(count >= 0)
+    return count
+
+
+def highest(ids: Tensor, lowest: int) -> Tensor:
+    """Returns the maximum, which is `lowest` if there are no ids."""
+    return torch.cat([ids.reshape(-1), ids.new_full((1,), lowest)]).max()
 
 
 def partition(index: Tensor, size: int | None, name: str, copies: bool = False) -> Partition:
     if not is_traced(index):
-        return _cpu.partition(index, size, name, copies)
+        return _cpu.partition(admit(index, name), size, name, copies)
     if size is None:
         if index.is_meta:
             raise ValueError(f"{name} is a meta tensor, so the number of groups cannot be read from it. Pass size=.")
-        size = int(index.max().clamp(min=0)) + 1 if index.shape[0] else 0
+        size = read_count(highest(index, -1).long() + 1)
         if is_plain(index):
             _errors.check_inferred_size(size, index.shape[0], name)
-    return Partition(index.clone() if copies else index, None, size, index.shape[0], name)
+    return Partition(index.clone() if copies and not is_exported() else index, None, size, index.shape[0], name)
+
+
+def without_empty_groups(groups: Partition) -> Partition:
+    """Returns the same groups, numbered below the number of rows."""
+    sorted_index, order = index_of(groups).sort()
+    numbers = (sorted_index != sorted_index.roll(1)).cumsum(0)
+    numbers = torch.empty_like(order).scatter(0, order, numbers - numbers[:1])
+    return Partition(numbers, None, groups.length, groups.length, groups.name)
 
 
 def singletons(length: int, like: Tensor) -> Partition:
@@ -63,7 +157,9 @@ def singletons(length: int, like: Tensor) -> Partition:
 
 def check(groups: Partition) -> None:
     """Checks the values now where that is free of a wait; elsewhere the first use does."""
-    if not is_traced(groups.ptr if groups.index is None else groups.index):
+    form = "ptr" if groups.index is None else "index"
+    if groups.plan is None and not is_traced(getattr(groups, form)):
+        setattr(groups, form, admit(getattr(groups, form), groups.name))
         _cpu.plan_of(groups)
 
 
@@ -71,14 +167,15 @@ def index_of(groups: Partition) -> Tensor:
     """Returns the checked int64 group of each row."""
     if groups.index is not None:
         return checked_ids(groups.index, groups.size, groups.name, None)
-    return expand_ptr(groups.ptr, groups.length if groups.length >= 0 else int(groups.ptr[-1]))
+    return expand_ptr(groups.ptr, groups.length if groups.has_length else read_count(groups.ptr[-1]))
 
 
 def counts_of(groups: Partition) -> Tensor:
     if groups.index is None:
-        return groups.ptr.diff().long()
+        return (groups.ptr[1:] - groups.ptr[:-1]).long()
     if not is_traced(groups.index):
-        return torch.tensor(_cpu.plan_of(groups).counts(), device="cpu")
+        check(groups)
+        return torch.tensor(groups.plan.counts(), device="cpu")
     index = index_of(groups)
     return index.new_zeros(groups.size).scatter_add(0, index, torch.ones_like(index))
 

@@ -4,19 +4,21 @@ A summed loss gets its gradients in the forward pass, so that the logits are com
 scales them. With a loss for each row, the backward pass computes the logits again.
 """
 
+import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_legacy_batchedtensor
 
 from .._projection import Head, Split, project
 from .._types import LossOptions
-from . import formulas
+from . import formulas, operands
 from .operator import Primitive
-from .routing import engine_of, is_plain
+from .private import has_bfloat16_products, is_dense_memory
+from .routing import is_plain
+from .shards import engine_for_shards
 from .tensors import accumulator, needs_grad, widest_float
 
 _PARAMETERS = (
@@ -25,9 +27,13 @@ _PARAMETERS = (
 )
 
 
+def _is_autocast(device: str) -> bool:
+    return device != "meta" and torch.is_autocast_enabled(device)
+
+
 def product_dtype(head: Head) -> torch.dtype:
     dtype, device = torch.promote_types(head.hidden.dtype, head.weight.dtype), head.hidden.device.type
-    if dtype is not torch.float64 and device != "meta" and torch.is_autocast_enabled(device):
+    if dtype is not torch.float64 and _is_autocast(device):
         return torch.get_autocast_dtype(device)
     return dtype
 
@@ -35,12 +41,12 @@ def product_dtype(head: Head) -> torch.dtype:
 def _run(arguments: Any, upstream: Tensor | None, split: Split | None) -> tuple[Tensor, Tensor, list[Tensor]]:
     head, (_, options, dtype, wanted) = Head(*arguments[:6]), arguments[6:]
     # A CPU without instructions for a half-precision product emulates it, several times slower than float32.
-    if head.hidden.is_cpu and not (dtype is torch.bfloat16 and torch.cpu._is_avx512_bf16_supported()):
+    if head.hidden.is_cpu and not (dtype is torch.bfloat16 and has_bfloat16_products()):
         dtype = accumulator(dtype)
     backend = sys.modules[__package__]
     with torch.no_grad(), torch.autocast(head.hidden.device.type, enabled=False):
         losses, denominator, gradients = project(
-            backend, engine_of(head.hidden), head, options, dtype, wanted, upstream, split
+            backend, engine_for_shards(head.hidden), head, options, dtype, wanted, upstream, split
         )
     return losses, denominator, [losses.new_empty(0) if each is None else each for each in gradients]
 
@@ -64,7 +70,8 @@ def _formula(*arguments: Any) -> tuple[Tensor, Tensor]:
     if sample_weight is not None:
         hidden = hidden.masked_fill((sample_weight == 0).unsqueeze(-1) & ~hidden.isfinite(), 0)
     real = accumulator(dtype)
-    with torch.autocast("cpu" if hidden.is_meta else hidden.device.type, enabled=False):
+    device = hidden.device.type
+    with torch.autocast(device, enabled=False) if _is_autocast(device) else contextlib.nullcontext():
         logits = torch.nn.functional.linear(hidden.to(real), weight.to(real), None if bias is None else bias.to(real))
     reduction = "sum" if summed else "none"
     loss, state = formulas.cross_entropy(
@@ -76,6 +83,12 @@ def _formula(*arguments: Any) -> tuple[Tensor, Tensor]:
 def _backward_formula(grad: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:
     bias = weight.new_zeros(weight.shape[0]) if bias is None else bias
     return torch.func.vjp(lambda *inputs: _formula(*inputs, *rest)[0], hidden, weight, bias)[1](grad)
+
+
+def _formula_with_gradients(*arguments: Any) -> tuple[Tensor, ...]:
+    """Gives no gradients, which autograd finds by itself here, but the operator's number of results."""
+    loss, denominator = _formula(*arguments)
+    return loss, denominator, *[loss.new_empty(0) for _ in range(3)]
 
 
 def _fake_gradients(*arguments: Any) -> tuple[Tensor, ...]:
@@ -105,7 +118,7 @@ def gradient(ctx: Any, grad: Tensor, recompute: Callable[..., Any]) -> tuple[Ten
     if gradients is None or torch.is_grad_enabled():
         gradients = recompute(grad, *inputs, *ctx.options, list(wanted))
     else:
-        in_place = is_plain(grad) and not is_legacy_batchedtensor(grad)
+        in_place = is_plain(grad) and is_dense_memory(grad)
         gradients = [each.mul_(grad) if in_place else each * grad for each in gradients]
     return tuple(
         each.to(x.dtype) if is_wanted else None for each, x, is_wanted in zip(gradients, inputs, wanted, strict=False)
@@ -116,6 +129,7 @@ linear_backward = Primitive(
     "linear_cross_entropy_backward",
     "Tensor grad, " + _PARAMETERS,
     outputs=3,
+    check=operands.linear_backward,
     kernel=backward,
     formula=_backward_formula,
     fake=lambda grad, *arguments: _fake_gradients(*arguments),
@@ -124,8 +138,9 @@ linear = Primitive(
     "linear_cross_entropy",
     _PARAMETERS,
     outputs=5,
+    check=operands.linear,
     kernel=forward,
-    formula=_formula,
+    formula=_formula_with_gradients,
     fake=_fake,
     save=save,
     backward=lambda ctx, grad: gradient(ctx, grad, linear_backward),
@@ -148,5 +163,6 @@ def linear_loss_with_grad(head: Head, summed: bool, options: LossOptions) -> tup
     wanted = [each is not None for each in head[:3]]
     arguments = (*head, summed, options, product_dtype(head), wanted)
     loss, denominator, *gradients = linear(*arguments)
-    gradients = gradients or linear_backward(torch.ones_like(loss), *arguments)  # The formula gives none.
+    if gradients[0].ndim == 1:  # The formula gives none.
+        gradients = linear_backward(torch.ones_like(loss), *arguments)
     return loss, denominator, [each if is_wanted else None for each, is_wanted in zip(gradients, wanted, strict=True)]

@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_legacy_batchedtensor
 
+from .._shelter import sheltered
 from .._types import LossOptions, Partition
-from .routing import PLAIN_TYPES, engine_name, engine_of, is_recorded, is_transformed
+from .gate import Unmeasured, admit, check_memory
+from .private import below_autograd, is_transformed, is_vectorised_gradient
+from .routing import PLAIN_TYPES, engine_name, engine_of, is_exported, is_recorded
 
 LIBRARY = torch.library.Library("softreduce", "FRAGMENT")
 
@@ -26,6 +28,7 @@ class Primitive:
         name: The function's name in `_cpu` and `_gpu`, and the operator's in `torch.ops.softreduce`.
         parameters: The operator's parameters, where the types `Groups` and `LossOptions` may also appear. The first
             is a tensor, and chooses the engine.
+        check: Takes the arguments, and raises unless their shapes and dtypes agree.
         outputs: The number of results. Only the first is differentiable.
         kernel: Serves every engine, in place of their own functions.
         formula: The same function in plain, differentiable PyTorch.
@@ -40,6 +43,7 @@ class Primitive:
         name: str,
         parameters: str,
         *,
+        check: Callable[..., None],
         formula: Callable[..., Any],
         fake: Callable[..., Any],
         outputs: int = 1,
@@ -48,10 +52,10 @@ class Primitive:
         backward: Callable[..., tuple[Tensor | None, ...]] | None = None,
         differentiable: int = 1,
     ) -> None:
-        self.name, self.kernel, self.formula = name, kernel, formula
+        self.name, self.check, self.kernel, self.formula = name, check, kernel, formula
         self.differentiable = differentiable if backward else 0
         declared = [parameter.split() for parameter in parameters.split(",")]
-        self.types = [kind for kind, _ in declared]
+        self.types, self.names = [kind for kind, _ in declared], [label for _, label in declared]
         self.tensors = [at for at, kind in enumerate(self.types) if kind.startswith("Tensor")]
         self.partitions = [at for at, kind in enumerate(self.types) if kind == "Groups"]
         spelled = ", ".join(_SPELLED_OUT.get(kind, kind + " {0}").format(label) for kind, label in declared)
@@ -65,46 +69,81 @@ class Primitive:
             self.apply = autograd_function(name, save, backward, len(declared) - differentiable + 1)
 
     def __call__(self, *arguments: Any) -> Any:
-        if engine_name(arguments[0]) is None or is_transformed():
-            return self.formula(*arguments)
+        if is_transformed() or is_exported() or engine_name(arguments[0]) is None:
+            return self._by_formula(*arguments)
         if is_recorded():
             return self.operator(*self._flatten(arguments))
         for at in self.tensors:
             tensor = arguments[at]
             if tensor is not None:
-                if type(tensor) not in PLAIN_TYPES or tensor.is_neg():
+                if type(tensor) not in PLAIN_TYPES:
                     return self.operator(*self._flatten(arguments))
-                if is_legacy_batchedtensor(tensor):  # The upstream gradient of a vectorised Jacobian.
-                    return self.formula(*arguments)
+                if is_vectorised_gradient(tensor):
+                    return self._by_formula(*arguments)
         for at in self.partitions:
             groups = arguments[at]
             if groups is not None and type(groups.ptr if groups.index is None else groups.index) not in PLAIN_TYPES:
                 return self.operator(*self._flatten(arguments))
-        return self._run(self._kernel_for(arguments[0]), arguments)
+        return self._run(self._launch, arguments)
 
-    def _kernel_for(self, x: Tensor) -> Callable[..., Any]:
-        return self.kernel or getattr(engine_of(x), self.name)
+    def admitted(self, arguments: Any) -> list[Any]:
+        """Returns the arguments as an engine may see them: dense memory on one device, of shapes that agree."""
+        arguments, first = list(arguments), arguments[0]
+        on_cpu = first.is_cpu
+        for at in self.tensors:
+            if (tensor := arguments[at]) is not None:
+                if not (on_cpu and tensor.is_cpu):
+                    _check_device(tensor, self.names[at], first)
+                arguments[at] = admit(tensor, self.names[at])
+        for at in self.partitions:
+            groups = arguments[at]
+            if groups is not None and not (on_cpu and groups.plan):  # A plan holds what was admitted before.
+                form = "ptr" if groups.index is None else "index"
+                _check_device(getattr(groups, form), groups.name, first)
+                setattr(groups, form, admit(getattr(groups, form), groups.name))
+        self.check(*arguments)
+        return arguments
 
-    def _run(self, kernel: Callable[..., Any], arguments: Any) -> Any:
+    def _launch(self, *arguments: Any) -> Any:
+        kernel = self.kernel or getattr(engine_of(arguments[0]), self.name)
+        return kernel(*self.admitted(arguments))
+
+    def _by_formula(self, *arguments: Any) -> Any:
+        if not is_recorded():
+            for at in self.tensors:
+                if arguments[at] is not None:
+                    check_memory(arguments[at], self.names[at])
+        return self.formula(*arguments)
+
+    def _last_with_gradient(self, arguments: Any) -> int:
         last = -1
         if torch.is_grad_enabled():
             for at in self.tensors:
                 if arguments[at] is not None and arguments[at].requires_grad:
                     last = at
+        return last
+
+    def _run(self, kernel: Callable[..., Any], arguments: Any) -> Any:
+        last = self._last_with_gradient(arguments)
         if last < 0:
             return kernel(*arguments)
-        return self.apply(*arguments, kernel) if last < self.differentiable else self.formula(*arguments)
+        return self.apply(*arguments, kernel) if last < self.differentiable else self._by_formula(*arguments)
 
     def _compute(self, *flat: Any) -> Any:
-        kernel = self._kernel_for(flat[0]) if engine_name(flat[0]) else self.formula
-        return kernel(*self._unflatten(flat))
+        return (self._launch if engine_name(flat[0]) else self._by_formula)(*self._unflatten(flat))
 
     def _differentiate(self, *flat: Any) -> Any:
         arguments = self._unflatten(flat)
-        return self.formula(*arguments) if is_transformed() else self._run(self._below_autograd, arguments)
+        if is_transformed() or is_exported() or engine_name(flat[0]) is None:
+            return self._by_formula(*arguments)
+        if self._last_with_gradient(arguments) >= 0 and not torch.compiler.is_compiling():
+            for groups in filter(None, (arguments[at] for at in self.partitions)):
+                # The backward pass trusts what it once checked, and the caller may change an index in place.
+                groups.index, groups.ptr = (x if x is None else x.clone() for x in (groups.index, groups.ptr))
+        return self._run(self._below_autograd, arguments)
 
     def _below_autograd(self, *arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
+        with below_autograd():
             return self.operator(*self._flatten(arguments))
 
     def _flatten(self, arguments: Any) -> list[Any]:
@@ -119,6 +158,7 @@ class Primitive:
         return flat
 
     def _unflatten(self, flat: Any) -> list[Any]:
+        """Returns the checked arguments of an operator's call."""
         values = iter(flat)
         arguments: list[Any] = []
         for kind in self.types:
@@ -129,8 +169,29 @@ class Primitive:
             if kind == "LossOptions":
                 arguments.append(LossOptions(*fields))
             else:
-                arguments.append(None if fields[0] is None and fields[1] is None else Partition(*fields))
+                arguments.append(None if fields[0] is None and fields[1] is None else Unmeasured(*fields))
+        self.check(*arguments)
+        for at in self.partitions:
+            if (groups := arguments[at]) is not None:  # Its sizes are settled now.
+                arguments[at] = Partition(groups.index, groups.ptr, groups.size, groups.length, groups.name)
         return arguments
+
+
+def _check_device(x: Tensor, name: str, first: Tensor) -> None:
+    if x.device != first.device:
+        raise ValueError(f"{name} is on {x.device}, but the data is on {first.device}. Move both to one device.")
+
+
+def define_for_scripts(schema: str, function: Callable[..., Any]) -> None:
+    """Lets TorchScript call a Python function as an operator. An import that was interrupted may ask again."""
+    name = schema.partition("(")[0]
+
+    def define() -> None:
+        if not hasattr(torch.ops.softreduce, name):
+            LIBRARY.define(schema)
+            LIBRARY.impl(name, function, "CompositeImplicitAutograd")
+
+    sheltered(define)
 
 
 def autograd_function(name: str, save: Callable[..., None], rule: Callable[..., Any], constants: int) -> Any:

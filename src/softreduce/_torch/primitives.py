@@ -9,9 +9,10 @@ from torch import Tensor
 from .. import _cpu
 from .._shapes import resized, row_shape
 from .._types import LOSS_STATE_FIELDS, Partition
-from . import formulas
+from . import formulas, operands
 from .operator import Primitive
-from .routing import engine_name, is_traced
+from .private import is_dense_memory
+from .routing import PLAIN_TYPES, engine_name, is_traced
 from .tensors import accumulator
 
 
@@ -39,12 +40,14 @@ def _save_softmax(ctx: Any, arguments: Any, y: Tensor) -> None:
 softmax_backward = Primitive(
     "softmax_backward",
     "Tensor grad, Tensor y, Groups groups, int axis, float scale, bool log",
+    check=operands.softmax_backward,
     formula=formulas.softmax_backward,
     fake=_like,
 )
 softmax = Primitive(
     "softmax",
     "Tensor x, Tensor? mask, Groups groups, int axis, float scale, bool log",
+    check=operands.softmax,
     formula=formulas.softmax,
     fake=_like,
     save=_save_softmax,
@@ -53,10 +56,11 @@ softmax = Primitive(
 
 
 def softmax_into(out: Tensor, x: Tensor, mask: Tensor | None, axis: int, scale: float, log: bool) -> None:
-    is_plain = type(out) is type(x) and (mask is None or type(mask) is Tensor) and not (out.is_neg() or x.is_neg())
-    if not is_plain or is_traced(x) or engine_name(x) != _cpu.__name__:
+    are_plain = type(out) in PLAIN_TYPES and (mask is None or type(mask) is Tensor)
+    if is_traced(x) or not (are_plain and is_dense_memory(out)) or engine_name(x) != _cpu.__name__:
         out.copy_(softmax(x, mask, None, axis, scale, log))
     else:
+        x, mask, *_ = softmax.admitted((x, mask, None, axis, scale, log))
         torch.autograd.graph.increment_version(out)
         _cpu.softmax_into(out, x, mask, axis, scale, log)
 
@@ -69,12 +73,14 @@ def _save_logsumexp(ctx: Any, arguments: Any, _: Tensor) -> None:
 logsumexp_backward = Primitive(
     "logsumexp_backward",
     "Tensor grad, Tensor x, Tensor? mask, Groups groups, int axis",
+    check=operands.logsumexp_backward,
     formula=formulas.logsumexp_backward,
     fake=lambda grad, x, *_: _like(x),
 )
 logsumexp = Primitive(
     "logsumexp",
     "Tensor x, Tensor? mask, Groups groups, int axis",
+    check=operands.softmax,
     formula=formulas.logsumexp,
     fake=lambda x, mask, groups, axis: _per_group(x, groups, axis),
     save=_save_logsumexp,
@@ -89,6 +95,7 @@ def _save_gather(ctx: Any, arguments: Any, _: Tensor) -> None:
 gather = Primitive(
     "gather",
     "Tensor values, Groups groups, int axis",
+    check=operands.gather,
     formula=formulas.gather,
     fake=_per_row,
     save=_save_gather,
@@ -104,6 +111,7 @@ def _save_extreme(ctx: Any, arguments: Any, results: tuple[Tensor, Tensor]) -> N
 extreme_backward = Primitive(
     "extreme_backward",
     "Tensor grad, Tensor positions, Groups groups, int axis",
+    check=operands.extreme_backward,
     formula=formulas.extreme_backward,
     fake=lambda grad, positions, groups, axis: _per_row(grad, groups, axis),
 )
@@ -111,6 +119,7 @@ extreme = Primitive(
     "extreme",
     "Tensor x, Groups groups, int axis, bool largest, Scalar fill",
     outputs=2,
+    check=operands.extreme,
     formula=formulas.extreme,
     fake=lambda x, groups, axis, *_: (_per_group(x, groups, axis), _resized(x, axis, groups.size, torch.int64)),
     save=_save_extreme,
@@ -135,17 +144,23 @@ def _reduce_gradient(ctx: Any, grad: Tensor) -> tuple[Tensor]:
 
 
 mean_backward = Primitive(
-    "mean_backward", "Tensor grad, Groups groups, int axis", formula=formulas.mean_backward, fake=_per_row
+    "mean_backward",
+    "Tensor grad, Groups groups, int axis",
+    check=operands.mean_backward,
+    formula=formulas.mean_backward,
+    fake=_per_row,
 )
 reduce_backward = Primitive(
     "reduce_backward",
     "Tensor grad, Tensor x, Groups groups, int axis, str how, float ddof",
+    check=operands.reduce_backward,
     formula=formulas.reduce_backward,
     fake=lambda grad, x, *_: _like(x),
 )
 reduce: Primitive = Primitive(
     "reduce",
     "Tensor x, Groups groups, int axis, str how, Scalar fill, float ddof",
+    check=operands.reduce,
     formula=formulas.reduce,
     fake=_per_group,
     save=_save_reduce,
@@ -174,6 +189,7 @@ def _save_loss(ctx: Any, arguments: Any, results: tuple[Tensor, Tensor]) -> None
 cross_entropy_backward = Primitive(
     "cross_entropy_backward",
     "Tensor grad, Tensor state, " + _LOSS_PARAMETERS,
+    check=operands.cross_entropy_backward,
     formula=formulas.cross_entropy_backward,
     fake=lambda grad, state, logits, *_: _like(logits),
 )
@@ -181,6 +197,7 @@ cross_entropy = Primitive(
     "cross_entropy",
     _LOSS_PARAMETERS,
     outputs=2,
+    check=operands.cross_entropy,
     formula=formulas.cross_entropy,
     fake=_fake_loss,
     save=_save_loss,

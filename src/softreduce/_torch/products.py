@@ -21,9 +21,14 @@ def zeros(like: Tensor, shape: Any, dtype: torch.dtype) -> Tensor:
     return empty(like, shape, dtype).zero_()
 
 
+def drops_rows(like: Tensor) -> bool:
+    """Whether rows that do not count can be left out. A CUDA graph cannot wait for the number of the others."""
+    return not (like.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
 def places(chosen: Tensor | None, shape: tuple[int, ...], like: Tensor) -> tuple[Tensor, ...]:
-    """Returns the coordinates of the chosen entries, or of all: a CUDA graph cannot wait for their number."""
-    if chosen is not None and not (like.is_cuda and torch.cuda.is_current_stream_capturing()):
+    """Returns the coordinates of the chosen entries, or of all for None."""
+    if chosen is not None:
         return chosen.nonzero(as_tuple=True)
     flat = torch.arange(math.prod(shape), device=like.device)
     return tuple(flat // max(math.prod(shape[k + 1 :]), 1) % max(length, 1) for k, length in enumerate(shape))

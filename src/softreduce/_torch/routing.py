@@ -2,41 +2,69 @@
 
 import functools
 import importlib
-import importlib.util
+import warnings
 from types import ModuleType
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
-from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling, is_exporting
+
+from .. import _settings
+from .._shelter import sheltered
+from .private import constant_when_compiled, count_dispatch_modes, is_transformed, jit_tracer
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 # The module that holds the kernels of each device type. Other devices run the formulas.
-ENGINES = {"cpu": "softreduce._cpu"}
-if importlib.util.find_spec("triton"):
-    ENGINES["cuda"] = "softreduce._gpu"
+ENGINES = {"cpu": "softreduce._cpu", "cuda": "softreduce._gpu"}
 
 _imported = functools.cache(importlib.import_module)
 
+# While tracing, sizes are tensors, and the tracer warns of each check on them. No result depends on those checks.
+warnings.filterwarnings("ignore", "Converting a tensor to a Python boolean", torch.jit.TracerWarning, r"softreduce\.")
+
 
 def engine_name(x: Tensor) -> str | None:
-    return ENGINES.get("cpu" if x.is_cpu else x.device.type)
+    if x.is_cpu:
+        return ENGINES.get("cpu")
+    return ENGINES.get("cuda") if x.is_cuda and runs_gpu_kernels(x.get_device()) else None
 
 
 def engine_of(x: Tensor) -> ModuleType:
-    return _imported(ENGINES["cpu" if x.is_cpu else x.device.type])
+    return _imported(ENGINES["cpu" if x.is_cpu else "cuda"])
 
 
-def is_transformed() -> bool:
-    """Whether `torch.func` or forward mode is at work. Kernels and custom operators would drop their tangents."""
-    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+@constant_when_compiled
+def runs_gpu_kernels(device: int) -> bool:
+    return _settings.wants_gpu_kernels() and _triton_works(device)
+
+
+@functools.cache
+def _triton_works(device: int) -> bool:
+    """Launches an empty kernel, which needs all that the others do: Triton, a C compiler, and a device it supports."""
+    try:
+        if torch.version.hip:
+            raise NotImplementedError("the kernels are written for CUDA, and this device runs ROCm")
+        sheltered(lambda: _imported("softreduce._gpu").launch_nothing(device))
+    except Exception as error:
+        warnings.warn(
+            f"softreduce runs its plain PyTorch formulas on GPU {device}, which are slower and need more memory than "
+            f"its Triton kernels. The cause is {error!r}. Set SOFTREDUCE_GPU_KERNELS=0 to choose them on purpose.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return False
+    return True
+
+
+def is_exported() -> bool:
+    """Whether the call is recorded into a program that must run without softreduce."""
+    return is_exporting() or (not is_dynamo_compiling() and jit_tracer() is not None)
 
 
 def is_recorded() -> bool:
     """Whether something watches the operators that run, and would miss a direct call of a kernel."""
-    return is_dynamo_compiling() or _len_torch_dispatch_stack() > 0 or _get_tracing_state() is not None
+    return is_dynamo_compiling() or count_dispatch_modes() > 0 or jit_tracer() is not None
 
 
 def is_plain(x: Tensor) -> bool:

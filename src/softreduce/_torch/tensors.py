@@ -6,9 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import _numpy
+from .. import _errors, _numpy
+from .gate import admit, check_memory
+from .private import jit_tracer
+from .routing import is_traced
 
-_KINDS = {
+KINDS = {
     **dict.fromkeys([torch.float16, torch.bfloat16, torch.float32, torch.float64], "f"),
     **dict.fromkeys([torch.int8, torch.int16, torch.int32, torch.int64], "i"),
     **dict.fromkeys([torch.uint8, torch.uint16, torch.uint32, torch.uint64], "u"),
@@ -23,10 +26,11 @@ def is_sharded(x: Any) -> bool:
 def as_data(x: Tensor, name: str) -> Tensor:
     if type(x) is not Tensor and is_sharded(x):
         raise TypeError(f"{name} is a DTensor, which only the losses of sharded logits take. Pass .full_tensor().")
-    if x.dtype not in _KINDS:
+    if x.dtype not in KINDS:
         raise TypeError(f"{name} has dtype {x.dtype}, but it must hold integers or floats of 16 to 64 bits. Cast it.")
     if x.layout is not torch.strided or x.is_nested:
         raise TypeError(f"{name} is sparse or nested, but it must be dense. Pass its values to a group_ function.")
+    check_memory(x, name)
     return x
 
 
@@ -44,12 +48,32 @@ def as_companion(value: Any, x: Tensor, name: str) -> Tensor:
     return torch.from_numpy(np.array(array, array.dtype.str, order="C")).to(x.device)
 
 
+def as_array(x: Tensor, name: str) -> np.ndarray:
+    """Returns a copy, made by NumPy: torch's would start its threads, and `.numpy()` would forbid resizing `x`."""
+    x = admit(x.detach(), name)
+    if x.dtype is torch.bfloat16:
+        return (np.from_dlpack(x.view(torch.int16)).astype(np.int32) << 16).view(np.float32)
+    return np.from_dlpack(x).copy()
+
+
 def as_ids(ids: Tensor, name: str) -> Tensor:
-    return ids if ids.dtype is torch.int64 or ids.dtype is torch.int32 else ids.to(torch.int64)
+    if ids.dtype is torch.int64 or ids.dtype is torch.int32:
+        return ids
+    if ids.dtype is not torch.uint64:
+        return ids.long()
+    if not is_traced(ids):
+        _errors.check_range(ids.clone().numpy(), 2**63, name)
+    # What wraps around could pass for `ignore_index`, so it becomes an id that no data is long enough for.
+    return ids.long().where(ids.long() >= 0, 2**62)
+
+
+def is_traced_size(value: Any) -> bool:
+    """Whether `value` stands for a size while `torch.jit.trace` records, and must stay a tensor."""
+    return not torch.compiler.is_dynamo_compiling() and jit_tracer() is not None and kind(value) == "i"
 
 
 def as_float(x: Tensor) -> Tensor:
-    return x if x.is_floating_point() else x.to(torch.get_default_dtype())
+    return x if x.is_floating_point() else astype(x, torch.get_default_dtype())
 
 
 def widest_float(x: Tensor) -> torch.dtype:
@@ -66,11 +90,18 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
 
 
 def kind(x: Tensor) -> str:
-    return _KINDS[x.dtype]
+    return KINDS[x.dtype]
 
 
 def astype(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x if x.dtype is dtype else x.to(dtype)
+
+
+def near_one(weights: Tensor) -> Tensor:
+    largest = torch.cat([weights.detach().abs().reshape(-1), weights.new_zeros(1)]).max()
+    if not is_traced(weights) and 1e-6 < largest.item() < 1e6:
+        return weights
+    return weights.to(widest_float(weights)) / largest.masked_fill(largest == 0, 1)
 
 
 def dropout(x: Tensor, probability: float) -> Tensor:
@@ -79,9 +110,6 @@ def dropout(x: Tensor, probability: float) -> Tensor:
 
 def copy(x: Tensor) -> Tensor:
     return x.clone()
-
-
-read_only = copy
 
 
 def moveaxis(x: Tensor, source: Any, destination: Any) -> Tensor:

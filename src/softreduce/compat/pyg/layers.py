@@ -63,6 +63,8 @@ class _Fused:
             super().__setattr__(name, value)
 
     def _fuses(self, edge_index: Any, size: Any, sources: Tensor, destinations: Tensor | None) -> bool:
+        if _torch.is_exported():  # What leaves Python is then exactly the stock layer.
+            return False
         if not isinstance(edge_index, Tensor) or edge_index.layout is not torch.strided or obstacle(self):
             return False
         if isinstance(edge_index, EdgeIndex):
@@ -112,6 +114,8 @@ class FusedGATConv(_TwoSteps, GATConv):
     stock = GATConv
 
     def edge_updater(self, edge_index: Any, alpha: Any, edge_attr: Tensor | None, size: Any = None) -> Tensor:
+        if torch.compiler.is_exporting() and self.add_self_loops and isinstance(edge_index, Tensor):
+            torch._check(edge_index.shape[1] != 0)  # PyG asks this, and the ONNX exporter cannot work it out.
         if not self._fuses(edge_index, size, *alpha):
             return GATConv.edge_updater(self, edge_index, alpha=alpha, edge_attr=edge_attr, size=size)
         ends = _ends(edge_index, size, *alpha)

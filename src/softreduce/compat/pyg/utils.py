@@ -27,9 +27,13 @@ def scatter(src: Tensor, index: Tensor, dim: int = 0, dim_size: int | None = Non
         return torch.nn.functional.pad(src, [0, 0] * (src.dim() - 1 - dim % src.dim()) + [1, 0]).index_select(dim, last)
     if reduce == "mean" and not src.is_floating_point():
         src = src / 1
-    return run_named(src, index, dim, None, dim_size, reduce[1:] if reduce in ["amin", "amax"] else reduce, "scatter")
+    return run_named(src, index, dim, None, dim_size, _without_alias(reduce), "scatter")
 
 
 def segment(src: Tensor, ptr: Tensor, reduce: str = "sum") -> Tensor:
     """Reduces the rows `ptr[g]:ptr[g + 1]` by "sum", "mean", "min" or "max". An empty group gives 0."""
-    return run_named(src, ptr, ptr.dim() - 1, None, None, reduce, "csr")
+    return run_named(src, ptr, ptr.dim() - 1, None, None, _without_alias(reduce), "csr")
+
+
+def _without_alias(reduce: str) -> str:
+    return reduce[1:] if reduce in ["amin", "amax"] else reduce

@@ -6,10 +6,10 @@ A family is "scatter", "coo" or "csr".
 import torch
 from torch import Tensor
 
-from ... import _torch
-from ..._arguments import one_axis
+from ... import _numpy, _torch
+from ..._arguments import fx_leaf, one_axis
 from ..._grouped import group_gather, group_log_softmax, group_reduce, group_softmax
-from ..._torch.operator import LIBRARY
+from ..._torch.operator import define_for_scripts
 from ._grouping import Grouping
 
 
@@ -36,10 +36,17 @@ def run_named(
     return run(src, index, dim, out, size, how, family)[0]
 
 
+@fx_leaf
 def _run(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None, how: str, family: str
 ) -> list[Tensor]:
+    if not isinstance(src, Tensor):
+        _numpy.as_data(src, "src")  # Recognises a proxy of torch.fx.
+        raise TypeError(f"src is a {type(src).__name__}, but it must be a tensor. For arrays, use group_reduce.")
     dim = one_axis(dim, src.ndim)
+    if src.is_complex() and how in ("sum", "mean", "gather"):
+        return [_run_complex(src, index, dim, out, size, how, family)]
+    _torch.as_data(src, "src")
     if out is not None:
         size = _torch.as_companion(out, src, "out").shape[dim] if out.ndim == src.ndim else size
     grouping = Grouping(src, index, dim, size, family == "csr", how == "gather")
@@ -51,7 +58,9 @@ def _run(
         return [_gather(src, grouping, out)]
     if how in ("softmax", "log_softmax"):
         normalise = group_softmax if how == "softmax" else group_log_softmax
-        return [grouping.rows(normalise(grouping.fold(src), grouping.groups, grouping.axis))]
+        return [_unshared(grouping.rows(normalise(grouping.fold(src), grouping.groups, grouping.axis)))]
+    if how in ("std", "unbiased std", "logsumexp"):
+        src = _unshared(src)
     start = None if family == "csr" else out
     if how in ("min", "max", "argmin", "argmax"):
         results = _extreme(src, grouping, start, how)
@@ -62,10 +71,24 @@ def _run(
     return results
 
 
-LIBRARY.define(
-    "scatter(Tensor src, Tensor index, int dim, Tensor(a!)? out, SymInt? size, str how, str family) -> Tensor[]"
+def _run_complex(
+    src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None, how: str, family: str
+) -> Tensor:
+    """Runs a linear operation on the real and imaginary parts, as one more axis."""
+    parts = torch.view_as_real(src.resolve_conj())
+    start = None if out is None else torch.view_as_real(out.resolve_conj()).clone()
+    result = torch.view_as_complex(_run(parts, index, dim, start, size, how, family)[0])
+    return result.clone() if out is None else out.copy_(result)  # A view would refuse some changes in place.
+
+
+define_for_scripts(
+    "scatter(Tensor src, Tensor index, int dim, Tensor(a!)? out, SymInt? size, str how, str family) -> Tensor[]", _run
 )
-LIBRARY.impl("scatter", _run, "CompositeImplicitAutograd")
+
+
+def _unshared(x: Tensor) -> Tensor:
+    """Copies a tensor that our backward pass reads and torch_scatter's does not, so that callers may change it."""
+    return _torch.copy(x) if _torch.needs_grad(x) and not _torch.is_exported() else x
 
 
 def _reduce(src: Tensor, grouping: Grouping, how: str, ddof: int = 0) -> Tensor:
@@ -110,7 +133,7 @@ def _accumulate(src: Tensor, grouping: Grouping, start: Tensor | None, how: str,
 def _extreme(src: Tensor, grouping: Grouping, start: Tensor | None, how: str) -> list[Tensor]:
     if start is None and how in ("min", "max"):
         return [_reduce(src, grouping, how)]
-    rows, largest = grouping.fold(_torch.as_data(src, "src")), how.endswith("max")
+    rows, largest = grouping.fold(src), how.endswith("max")
     values, positions = _torch.extreme(
         rows if src.is_floating_point() else rows.long(), grouping.groups, grouping.axis, largest, 0
     )

@@ -44,7 +44,7 @@ class Grouping:
     def _line_up(self, index: Tensor, entries: Any, name: str) -> Tensor:
         """Returns the index as `(before, entries, after)`, or as 1-D if it varies along `dim` alone."""
         wanted = [entries if k == self.dim else each for k, each in enumerate(self.shape)]
-        leading = self.dim if index.ndim == 1 else 0
+        leading, ndim = self.dim if index.ndim == 1 else 0, index.ndim
         own = [1] * leading + list(index.shape) + [1] * (len(wanted) - index.ndim - leading)
         if len(own) > len(wanted) or any(a != 1 and a != b for a, b in zip(own, wanted, strict=False)):
             raise ValueError(
@@ -52,7 +52,10 @@ class Grouping:
                 f"along dim {self.dim}. Give it one entry per row, or a shape that broadcasts."
             )
         index = index.reshape(own)
-        varying = [k for k, each in enumerate(own) if k == self.dim or (each != 1 and index.stride(k) != 0)]
+        if _torch.is_exported():  # Its next input may vary along any axis that this one has.
+            varying = sorted({self.dim, *range(leading, leading + ndim)})
+        else:
+            varying = [k for k, each in enumerate(own) if k == self.dim or (each != 1 and index.stride(k) != 0)]
         self.axis, self.last = varying[0], varying[-1]
         self.before = math.prod(self.shape[self.axis : self.dim])
         self.after = math.prod(self.shape[self.dim + 1 : self.last + 1])
@@ -79,13 +82,13 @@ class Grouping:
         self.size = ptr.shape[ptr.ndim > 1] - 1
         lines = ptr.view(1, -1) if ptr.ndim == 1 else ptr.squeeze(2)
         if length is None:
-            length = int(lines[:, -1].max()) if self.before else 0
+            length = _torch.read_count(_torch.highest(lines[:, -1], 0))
         self.length = length
         if ptr.ndim == 1 and not _torch.is_traced(ptr) and ptr[0].item() == 0 and ptr[-1].item() == length:
-            self.groups = Partition(None, ptr.clone(), self.size, length, "indptr")
+            self.groups = Partition(None, _torch.copy(ptr), self.size, length, "indptr")
             return
         self.spare = 1
-        ends = torch.nn.functional.pad(lines.long(), (0, 1), value=length)
+        ends = torch.cat([lines.long(), torch.zeros_like(lines[:, :1], dtype=torch.long) + length], 1)
         ends = ends + length * torch.arange(self.before, device=ptr.device).unsqueeze(1)
         flat = torch.nn.functional.pad(ends.reshape(-1), (1, 0))
         self.groups = Partition(None, flat, self.before * (self.size + 2), self.before * length, "indptr")
@@ -113,8 +116,10 @@ class Grouping:
 
     def positions(self, flat: Tensor) -> Tensor:
         """Counts a table of positions along `dim` alone."""
-        if self.axis != self.last and self.groups.length:
-            flat = (flat // self.after % self.length).masked_fill(flat == self.groups.length, self.length)
+        if self.axis != self.last:
+            # The sizes are tensors, since ONNX has no remainder by a symbolic size.
+            after, length = (flat.new_zeros(()) + each for each in (self.after, self.length))
+            flat = (flat // after.clamp(min=1) % length.clamp(min=1)).where(flat != self.groups.length, length)
         return self.table(flat)
 
     def counts(self) -> Tensor:

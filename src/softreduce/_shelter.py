@@ -1,4 +1,4 @@
-"""Runs the compiler out of the reach of interrupts and forks, either of which would leave its state half changed.
+"""Runs the compiler, or the definition of operators, where no interrupt or fork can leave it half done.
 
 Python raises Ctrl-C, and whatever else a signal handler raises, on the main thread only. So the work gets a thread of
 its own, and runs to its end even if the caller stops waiting. A fork, and the interpreter's exit, wait for it.

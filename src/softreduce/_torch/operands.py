@@ -1,0 +1,170 @@
+"""The shapes and dtypes that each primitive needs. Each function takes that primitive's arguments."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._shapes import resized, row_shape
+from .._types import LOSS_STATE_FIELDS, Partition
+from .gate import FLOATS, IDS, MASKS, fit, length_along, require
+from .tensors import KINDS, accumulator
+
+_NUMBERS = FLOATS | {torch.int64}
+_REDUCTIONS = ("sum", "prod", "mean", "min", "max", "var", "std")
+
+
+def _rows(x: Tensor, name: str, groups: Partition | None, axis: int, dtypes: Any = FLOATS) -> None:
+    require(x, name, None, dtypes)
+    length = length_along(x, name, axis)
+    if groups is not None:
+        fit(groups, length=length)
+
+
+def _upstream_table(grad: Tensor, x: Tensor, groups: Partition | None, axis: int) -> None:
+    require(grad, "grad", resized(x.shape, axis, 1 if groups is None else groups.size))
+
+
+def softmax(x: Tensor, mask: Tensor | None, groups: Partition | None, axis: int, *_: Any) -> None:
+    _rows(x, "x", groups, axis)
+    if mask is not None:
+        require(mask, "where", x.shape, MASKS)
+
+
+def softmax_backward(grad: Tensor, y: Tensor, groups: Partition | None, axis: int, *_: Any) -> None:
+    _rows(y, "the saved result", groups, axis)
+    require(grad, "grad", y.shape)
+
+
+def logsumexp_backward(grad: Tensor, x: Tensor, mask: Tensor | None, groups: Partition | None, axis: int) -> None:
+    softmax(x, mask, groups, axis)
+    _upstream_table(grad, x, groups, axis)
+
+
+def gather(values: Tensor, groups: Partition, axis: int) -> None:
+    require(values, "values", None, KINDS)
+    fit(groups, size=length_along(values, "values", axis))
+
+
+def mean_backward(grad: Tensor, groups: Partition, axis: int) -> None:
+    require(grad, "grad", None)
+    gather(grad, groups, axis)
+
+
+def extreme(x: Tensor, groups: Partition, axis: int, *_: Any) -> None:
+    require(x, "x", None, _NUMBERS)
+    fit(groups, length=length_along(x, "x", axis))
+
+
+def extreme_backward(grad: Tensor, positions: Tensor, groups: Partition, axis: int) -> None:
+    mean_backward(grad, groups, axis)
+    require(positions, "positions", grad.shape, IDS)
+
+
+def reduce(x: Tensor, groups: Partition, axis: int, how: str, *_: Any) -> None:
+    if how not in _REDUCTIONS:
+        raise ValueError(f"reduce is {how!r}, but it must be one of {_REDUCTIONS}.")
+    require(x, "x", None, _NUMBERS if how in ("sum", "prod") else FLOATS)
+    fit(groups, length=length_along(x, "x", axis))
+
+
+def reduce_backward(grad: Tensor, x: Tensor, groups: Partition, axis: int, how: str, _: float) -> None:
+    reduce(x, groups, axis, how)
+    _upstream_table(grad, x, groups, axis)
+
+
+def _loss_companions(
+    shape: Any, axis: int, rows: Any, target: Tensor, weight: Tensor | None, sample_weight: Tensor | None
+) -> None:
+    if target.ndim == len(shape):
+        require(target, "target", shape, KINDS)
+    else:
+        require(target, "target", rows, IDS)
+    require(weight, "weight", (shape[axis],))
+    require(sample_weight, "sample_weight", rows)
+
+
+def cross_entropy(
+    logits: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    sample_weight: Tensor | None,
+    groups: Partition | None,
+    axis: int,
+    *_: Any,
+) -> None:
+    _rows(logits, "logits", groups, axis)
+    if groups is not None and not logits.ndim == target.ndim == 1:
+        raise ValueError(f"scores has shape {tuple(logits.shape)}, but it and its target must be 1-D.")
+    _loss_companions(logits.shape, axis, row_shape(logits.shape, axis, groups), target, weight, sample_weight)
+
+
+def cross_entropy_backward(grad: Tensor, state: Tensor, logits: Tensor, *rest: Any) -> None:
+    cross_entropy(logits, *rest)
+    groups, axis, reduction = rest[3:6]
+    rows = row_shape(logits.shape, axis, groups)
+    require(grad, "grad", rows if reduction == "none" else ())
+    require(state, "state", (LOSS_STATE_FIELDS * math.prod(rows) + 1,), [accumulator(logits.dtype)])
+
+
+def linear(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    target: Tensor,
+    class_weight: Tensor | None,
+    sample_weight: Tensor | None,
+    *_: Any,
+) -> None:
+    if hidden.ndim < 2 or weight.ndim != 2:
+        raise ValueError(f"hidden has shape {tuple(hidden.shape)} and linear_weight {tuple(weight.shape)}.")
+    rows, classes = tuple(hidden.shape[:-1]), weight.shape[0]
+    require(hidden, "hidden", None)
+    require(weight, "linear_weight", (classes, hidden.shape[-1]))
+    require(bias, "linear_bias", (classes,))
+    _loss_companions((*rows, classes), len(rows), rows, target, class_weight, sample_weight)
+
+
+def linear_backward(grad: Tensor, hidden: Tensor, *rest: Any) -> None:
+    linear(hidden, *rest)
+    require(grad, "grad", () if rest[5] else hidden.shape[:-1])
+
+
+def _ends(values: Tensor, source: Partition, groups: Partition, edges: int | None) -> None:
+    if values.ndim != 3:
+        raise ValueError(f"values has shape {tuple(values.shape)}, but it must be (sources, heads, channels).")
+    require(values, "values", None)
+    if edges is None:
+        edges = (groups if source.index is None else source).length
+    fit(source, length=edges, size=values.shape[0])
+    fit(groups, length=edges)
+
+
+def aggregate(weights: Tensor, values: Tensor, source: Partition, groups: Partition) -> None:
+    _ends(values, source, groups, length_along(weights, "weights", 0))
+    require(weights, "weights", (groups.length, values.shape[1]), [values.dtype])
+
+
+def aggregate_backward(grad: Tensor, weights: Tensor, values: Tensor, source: Partition, groups: Partition) -> None:
+    aggregate(weights, values, source, groups)
+    dot_scores(grad, values, source, groups)
+
+
+def dot_scores(own: Tensor, values: Tensor, source: Partition, groups: Partition) -> None:
+    _ends(values, source, groups, None)
+    fit(groups, size=length_along(own, "query", 0))
+    require(own, "query", (groups.size, *values.shape[1:]), [values.dtype])
+
+
+def additive_scores(
+    own: Tensor, values: Tensor, extra: Tensor | None, attention: Tensor, source: Partition, groups: Partition, _: float
+) -> None:
+    dot_scores(own, values, source, groups)
+    require(extra, "edge", (groups.length, *values.shape[1:]), [values.dtype])
+    require(attention, "attention", values.shape[1:], [values.dtype])
+
+
+def additive_backward(grad: Tensor, own: Tensor, *rest: Any) -> None:
+    additive_scores(own, *rest)
+    require(grad, "grad", (rest[4].length, own.shape[1]), [own.dtype])
