@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from softreduce._torch import routing
+from softreduce._backends.torch import routing
 
 from .kinds import Kind
 

@@ -15,7 +15,7 @@ from torch.distributed.tensor.parallel import RowwiseParallel, parallelize_modul
 
 import softreduce
 import softreduce.nn
-from softreduce._torch import routing
+from softreduce._backends.torch import routing
 
 RANKS = 4
 close = partial(torch.testing.assert_close, rtol=1e-11, atol=1e-13)

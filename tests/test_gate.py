@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import softreduce as sr
-from softreduce import _torch
+from softreduce._backends import torch as tensors
 from softreduce.compat import torch_scatter as ts
 
 from .test_transforms import FUNCTIONS, INDEX, everything, with_gradient
@@ -168,6 +168,6 @@ def test_rows_that_cannot_be_dropped_may_hold_nan(x):
     """As under the capture of a CUDA graph."""
     target, options = INDEX.masked_fill(INDEX == 1, -100), {"sample_weight": torch.arange(8), "return_grad": True}
     hidden = x.masked_fill(((INDEX == 1) | (torch.arange(8) == 0))[:, None], torch.nan)
-    with mock.patch.object(_torch, "drops_rows", return_value=False):
+    with mock.patch.object(tensors, "drops_rows", return_value=False):
         found = sr.linear_cross_entropy(hidden, x, target, **options)
     assert_close(found, sr.linear_cross_entropy(x, x, target, **options))

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import softreduce as sr
-from softreduce._torch import routing
+from softreduce._backends.torch import routing
 
 # Stops the import of the backend halfway, with some of its operators defined, to run `meanwhile`.
 HALFWAY = """
@@ -18,7 +18,7 @@ import os, signal, sys, threading, time, torch, softreduce
 
 class Halfway:
     def find_spec(self, name, *_):
-        if name == "softreduce._torch.linear":
+        if name == "softreduce._backends.torch.linear":
             sys.meta_path.remove(self)
             meanwhile()
             time.sleep(0.3)

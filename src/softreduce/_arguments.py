@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from . import _numpy
+from ._backends import arrays
 from ._errors import SymbolicArgumentError
 from ._loading import load_tensor_backend
 from ._types import Array, Backend
@@ -52,10 +52,10 @@ def fx_leaf(function: Function) -> Function:
 def backend_of(x: Any) -> Backend:
     torch = sys.modules.get("torch")
     if torch is None or type(x) is np.ndarray or not isinstance(x, torch.Tensor):
-        return _numpy
+        return arrays
     if not torch.compiler.is_dynamo_compiling():
         load_tensor_backend()
-    import softreduce._torch as backend
+    import softreduce._backends.torch as backend
 
     return backend
 

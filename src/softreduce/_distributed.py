@@ -10,16 +10,16 @@ from torch.autograd.function import once_differentiable
 from torch.distributed.tensor import DTensor, Replicate
 from torch.distributed.tensor import Shard as Sharded
 
-from . import _torch
+from . import _operations
+from ._backends import torch as tensors
+from ._backends.torch import linear, operands
+from ._backends.torch.gate import admit, require
+from ._backends.torch.operator import autograd_function
 from ._linear import LinearGradients, checked_projection
 from ._losses import check_option_sizes, loss_companions
 from ._projection import Head, Split, mean_factor
 from ._replicas import check_same_on_all_ranks
 from ._shapes import ceil_div, row_shape
-from ._torch import linear, operands
-from ._torch.gate import admit, require
-from ._torch.operator import autograd_function
-from ._torch.shards import engine_for_shards
 from ._types import LossOptions, Shard
 
 _COMPANIONS = ("target", "weight", "sample_weight")
@@ -67,23 +67,23 @@ class _Layout:
         """Checks the target and both weights against the whole logits, and returns this rank's parts."""
         check_option_sizes(options, like.dtype)
         for name, each in zip(_COMPANIONS, given, strict=True):
-            if isinstance(each, Tensor) and _torch.needs_grad(each):
+            if isinstance(each, Tensor) and tensors.needs_grad(each):
                 raise ValueError(f"{name} requires a gradient, which a sharded loss does not give. Detach it.")
         # The checks read shapes and dtypes alone, so a DTensor's local values can stay where they are.
         stand_ins = [like.new_zeros((), dtype=x.dtype).expand(x.shape) if isinstance(x, DTensor) else x for x in given]
-        checked = loss_companions(_torch, like, self.shape, self.class_axis, *stand_ins)
+        checked = loss_companions(tensors, like, self.shape, self.class_axis, *stand_ins)
         target, weight, sample_weight = (
             x.to(each.dtype) if isinstance(x, DTensor) else each for x, each in zip(given, checked, strict=True)
         )
         # Values are checked on the whole, so that every rank raises.
         soft = target.ndim == len(self.shape)
-        if soft and isinstance(target, DTensor) and _torch.kind(target) in "iu":
+        if soft and isinstance(target, DTensor) and tensors.kind(target) in "iu":
             strays: Any = ((target != 0) & (target != 1)).sum()
             if strays.full_tensor():
                 raise ValueError("target holds integers in the shape of the logits, so they must all be 0 or 1.")
         if not soft:
-            target = _torch.as_ids(given[0].full_tensor(), "target") if isinstance(target, DTensor) else target
-            _torch.checked_ids(target, self.shape[self.class_axis], "target", options.ignore_index)
+            target = tensors.as_ids(given[0].full_tensor(), "target") if isinstance(target, DTensor) else target
+            tensors.checked_ids(target, self.shape[self.class_axis], "target", options.ignore_index)
         target = self.local(target, self.all_axes if soft else self.row_axes)
         return target, self.local(weight, [None]), self.local(sample_weight, self.row_axes)
 
@@ -129,11 +129,13 @@ class _RowLosses(torch.autograd.Function):
         axis, shard = layout.class_axis, layout.split.shard
         ctx.shape, saved = logits.shape, (logits, *companions)
         logits, target, weight, sample_weight = _admitted(logits.shape, axis, shard, *saved)
-        engine, reduction = engine_for_shards(logits), "sum" if summed else "none"
-        summaries = layout.split.exchange(engine.loss_summary(logits, target, weight, axis, options, shard))
+        engine, reduction = linear.engine_for_parts(logits), "sum" if summed else "none"
+        summaries = layout.split.exchange(
+            _operations.loss_summary(engine, logits, target, weight, axis, options, shard)
+        )
         ids = None if target.ndim == logits.ndim else target
-        loss, state = engine.loss_from_summaries(
-            summaries, ids, weight, sample_weight, shard.classes, reduction, options
+        loss, state = _operations.loss_from_summaries(
+            engine, summaries, ids, weight, sample_weight, shard.classes, reduction, options
         )
         ctx.save_for_backward(state, *saved)
         ctx.options = (None, axis, reduction, options, shard)
@@ -145,7 +147,9 @@ class _RowLosses(torch.autograd.Function):
         (state, *saved), (_, axis, reduction, _, shard) = ctx.saved_tensors, ctx.options
         grad, saved = admit(grad, "grad"), _admitted(ctx.shape, axis, shard, *saved)
         require(grad, "grad", row_shape(ctx.shape, axis, None) if reduction == "none" else ())
-        gradient = engine_for_shards(grad).cross_entropy_backward(grad, admit(state, "state"), *saved, *ctx.options)
+        gradient = _operations.cross_entropy_backward(
+            linear.engine_for_parts(grad), grad, admit(state, "state"), *saved, *ctx.options
+        )
         return gradient, *[None] * 6
 
 
@@ -189,7 +193,7 @@ def sharded_cross_entropy(
         )
         return loss, gradients[0]
     layout = _Layout(logits.device_mesh, _sharded_axes(logits, logits.device_mesh, "logits"), logits.shape, axis)
-    local = _torch.as_float(_torch.as_data(logits.to_local(), "logits"))
+    local = tensors.as_float(tensors.as_data(logits.to_local(), "logits"))
     check_same_on_all_ranks(logits.device_mesh, local, dict(zip(_COMPANIONS, companions, strict=True)))
     parts = layout.companions(local, options, *companions)
     loss, denominator = _RowLosses.apply(local, layout, reduction != "none", options, *parts)
@@ -218,7 +222,7 @@ def sharded_linear_cross_entropy(given: Head, reduction: str, options: LossOptio
     ]
     layout = _Layout(mesh, axes, (*hidden.shape[:-1], weight.shape[0]), class_axis)
     local = (layout.local(hidden, [*layout.row_axes, None]), layout.local(weight, [class_axis, None]))
-    inputs = checked_projection(_torch, *local, layout.local(bias, [class_axis]))
+    inputs = checked_projection(tensors, *local, layout.local(bias, [class_axis]))
     parts = layout.companions(max(inputs[:2], key=lambda each: each.itemsize), options, *given[3:])
     arguments = linear.arguments_of(Head(*inputs, *parts), reduction != "none", options)
     loss, denominator, *_ = _linear_loss(*arguments, layout, _project)
@@ -236,11 +240,15 @@ def _admitted_head(layout: _Layout, arguments: Sequence[Any]) -> list[Any]:
 
 def _project(*arguments: Any) -> Any:
     layout = arguments[-1]
-    return linear.forward(*_admitted_head(layout, arguments[:-1]), split=layout.split)
+    return linear.forward(
+        linear.engine_for_parts(arguments[0]), *_admitted_head(layout, arguments[:-1]), split=layout.split
+    )
 
 
 def _project_again(layout: _Layout, grad: Tensor, *arguments: Any) -> Any:
-    return linear.backward(admit(grad, "grad"), *_admitted_head(layout, arguments), split=layout.split)
+    return linear.backward(
+        linear.engine_for_parts(grad), admit(grad, "grad"), *_admitted_head(layout, arguments), split=layout.split
+    )
 
 
 def _save_linear(ctx: Any, arguments: Any, results: Any) -> None:

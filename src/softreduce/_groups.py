@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from . import _numpy
 from ._arguments import as_vector, backend_of, count
+from ._backends import arrays
 from ._keys import factorize
 from ._types import Array, Backend, Partition
 
@@ -84,7 +84,7 @@ class Groups:
         >>> groups.keys.tolist(), groups.index
         (['air', 'bus'], array([1, 0, 1]))
         """
-        if backend_of(keys) is _numpy:
+        if backend_of(keys) is arrays:
             distinct, index = factorize(keys)
         else:
             distinct, index = (keys.new_tensor(part, dtype=dtype) for part, dtype in _factorize_tensor(keys))
@@ -134,7 +134,7 @@ class Groups:
             length = self._backend().read_count(source[-1]) if length is None else length
         if self._moved and (device, length) in self._moved:
             return self._moved[device, length]
-        if backend is not _numpy and self._backend() is not _numpy and source.is_cpu:
+        if backend is not arrays and self._backend() is not arrays and source.is_cpu:
             source = source.to(device)
         source = backend.as_companion(source, x, "groups")
         index, ptr = (None, source) if held.index is None else (source, None)
@@ -145,7 +145,7 @@ class Groups:
 
 
 def _factorize_tensor(keys: Array) -> list[tuple[Array, Any]]:
-    distinct, index = factorize(_numpy.as_data(keys.cpu(), "keys"))
+    distinct, index = factorize(arrays.as_data(keys.cpu(), "keys"))
     return [(distinct, keys.dtype), (index, backend_of(keys).int64)]
 
 

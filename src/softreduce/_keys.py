@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ._backends.arrays import decoded
 from ._cpu.hashing import number_rows
-from ._numpy import decoded
 
 _FEW = 64
 

@@ -14,6 +14,6 @@ def load_tensor_backend() -> None:
 
 def _import_backend() -> None:
     global _is_loaded
-    import softreduce._torch  # noqa: F401
+    import softreduce._backends.torch  # noqa: F401
 
     _is_loaded = True

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from . import _operations
+from ._engine import Engine
 from ._shapes import ceil_div
 from ._types import Array, Backend, LossOptions, Shard
 
@@ -33,7 +35,7 @@ class Split(NamedTuple):
 
 def project(
     backend: Backend,
-    engine: Any,
+    engine: Engine,
     head: Head,
     options: LossOptions,
     dtype: Any,
@@ -82,16 +84,18 @@ def project(
             backend.multiply(logits[:, block], inputs, backend.astype(weight[block], dtype).T, False)
         if bias is not None:
             logits += backend.astype(bias, dtype)
-        summaries = exchange(engine.loss_summary(logits, targets, class_weight, 1, options, shard))
+        summaries = exchange(_operations.loss_summary(engine, logits, targets, class_weight, 1, options, shard))
         ids = None if soft else targets
-        loss, state = engine.loss_from_summaries(summaries, ids, class_weight, factors, shard.classes, "none", options)
+        loss, state = _operations.loss_from_summaries(
+            engine, summaries, ids, class_weight, factors, shard.classes, "none", options
+        )
         losses[at] = loss
         denominator += state[-1]
         if not any(wanted):
             continue
         pulls = backend.zeros(loss, loss.shape, real) + 1 if upstream is None else upstream[at]
         arguments = (targets, class_weight, factors, None, 1, "none", options, shard)
-        slopes = engine.cross_entropy_backward(pulls, state, logits, *arguments, out=logits)
+        slopes = _operations.cross_entropy_backward(engine, pulls, state, logits, *arguments, out=logits)
         of_inputs = backend.zeros(hidden, inputs.shape, real) if wanted[0] else None
         for block in blocks:
             if of_inputs is not None:

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from . import _torch
-from ._torch.gate import admit
+from ._backends import torch as tensors
+from ._backends.torch.gate import admit
 
 _MIXER = 0x2545F4914F6CDD1D
 _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -14,10 +14,10 @@ _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 def check_same_on_all_ranks(mesh: Any, like: Tensor, named: dict[str, Any]) -> None:
     """Raises on every rank if a plain argument differs between any two. They exchange one number for each."""
-    plain = {name: x for name, x in named.items() if x is not None and not _torch.is_sharded(x)}
+    plain = {name: x for name, x in named.items() if x is not None and not tensors.is_sharded(x)}
     if not plain:
         return
-    prints = torch.stack([_fingerprint(admit(_torch.as_companion(x, like, name), name)) for name, x in plain.items()])
+    prints = torch.stack([_fingerprint(admit(tensors.as_companion(x, like, name), name)) for name, x in plain.items()])
     extremes = torch.cat([prints, ~prints])
     for group in mesh.get_all_groups():
         distributed.all_reduce(extremes, distributed.ReduceOp.MAX, group)

@@ -12,7 +12,7 @@ from ._softmax import log_softmax, softmax
 
 load_tensor_backend()
 
-from ._torch.operator import define_for_scripts  # noqa: E402  (Only now can no interrupt leave it half loaded.)
+from ._backends.torch.library import define_for_scripts  # noqa: E402  (Only now can no interrupt leave it half loaded.)
 
 
 def _softmax(x: Tensor, axes: list[int] | None, temperature: float, where: Tensor | None, log: bool) -> Tensor:

@@ -5,7 +5,13 @@ from typing import Any, NamedTuple, TypeAlias
 Array: TypeAlias = Any  # A NumPy array or a tensor; naming the union would import PyTorch.
 Backend: TypeAlias = Any  # The module `_numpy` or `_torch`.
 
-LOSS_STATE_FIELDS = 4  # The numbers that stand for one row of a loss.
+
+class _Formats(dict[Any, str]):
+    def __missing__(self, dtype: Any) -> str:
+        return self.setdefault(dtype, str(dtype).removeprefix("torch."))
+
+
+FORMATS = _Formats()  # "float32" and the like, for a dtype of either library
 
 
 class Partition:

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _numpy
 from ._arguments import CLASS_AXIS, LAST_AXIS, UNSET, axis_or_dim, choice, count, softmax_axes
+from ._backends import arrays
 from ._linear import linear_cross_entropy
 from ._losses import LOSS_REDUCTIONS, cross_entropy, loss_options
 from ._scripting import scripted_loss, scripted_softmax
@@ -132,7 +132,7 @@ def _as_class_weights(weight: Any) -> Tensor | None:
     if weight is None:
         return None
     if not isinstance(weight, Tensor):
-        weight = torch.from_numpy(_numpy.as_data(weight, "weight").copy())
+        weight = torch.from_numpy(arrays.as_data(weight, "weight").copy())
     return weight if weight.is_floating_point() else weight.to(torch.get_default_dtype())
 
 

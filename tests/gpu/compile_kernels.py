@@ -11,8 +11,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import softreduce as sr
+from softreduce._backends.torch import routing
 from softreduce._gpu import edges, loss, reductions, sweep
-from softreduce._torch import routing
 
 
 def call_everything(dtype, has_hubs):

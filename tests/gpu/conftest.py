@@ -6,7 +6,7 @@ import re
 import pytest
 import torch
 
-from softreduce._torch import routing
+from softreduce._backends.torch import routing
 
 from ..kinds import Kind
 

@@ -8,7 +8,7 @@ import functools
 import operator
 from typing import NamedTuple
 
-from .._types import LOSS_STATE_FIELDS as STATE_FIELDS
+from .._program import RECORD_FIELDS as STATE_FIELDS
 from .compiler import jitted, setting
 from .elementary import INF, exp
 from .exponentials import CAPPED, capped, merge_exponentials, poisoned, shift_of, summarise_exponentials

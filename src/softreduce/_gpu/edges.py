@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .._torch.tensors import accumulator
+from .._backends.torch.tensors import accumulator
 from .._types import Partition
 from .operands import add, bits, dense, fetch, itself, per_line, put, scalar
 from .partitions import plan_of

@@ -8,9 +8,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .._backends.torch.indices import checked_ids
+from .._backends.torch.tensors import accumulator
 from .._shapes import row_shape
-from .._torch.indices import checked_ids
-from .._torch.tensors import accumulator
 from .._types import LOSS_STATE_FIELDS, LossOptions, Partition, Shard
 from .exponentials import INF, combine_exponentials, exp, log1p, poisoned, shift_of, tanh
 from .operands import add, bits, dense, fetch, itself, per_line, put, read, scalar, total, view_of

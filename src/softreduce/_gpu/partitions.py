@@ -5,7 +5,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from .._torch.indices import index_of
+from .._backends.torch.indices import index_of
 from .._types import Partition
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._backends.torch.tensors import accumulator
 from .._shapes import around, ceil_div, next_power_of_two
-from .._torch.tensors import accumulator
 from .._types import Partition
 from .partitions import plan_of
 from .tiles import MERGE, ON_CHIP, RESTORE, SAVE, SPREAD, WHOLE, Geometry, sweep_tiles

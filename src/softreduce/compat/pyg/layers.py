@@ -7,8 +7,8 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import GATConv, GATv2Conv, SumAggregation, TransformerConv
 
-from ... import _torch
 from ..._attention import dot_product_scores, edge_aggregate, gatv2_scores
+from ..._backends import torch as tensors
 from ..._grouped import group_softmax
 from ..._groups import as_partition
 from ..._types import Partition
@@ -63,7 +63,7 @@ class _Fused:
             super().__setattr__(name, value)
 
     def _fuses(self, edge_index: Any, size: Any, sources: Tensor, destinations: Tensor | None) -> bool:
-        if _torch.is_exported():  # What leaves Python is then exactly the stock layer.
+        if tensors.is_exported():  # What leaves Python is then exactly the stock layer.
             return False
         if not isinstance(edge_index, Tensor) or edge_index.layout is not torch.strided or obstacle(self):
             return False
@@ -89,8 +89,8 @@ def _ends(edge_index: Any, size: Any, sources: Tensor, destinations: Tensor | No
         else (sources if destinations is None else destinations).shape[0]
     )
     return (
-        as_partition(_torch, edge_index[0], sources.shape[0], sources, None, "edge_index[0]", keeps=True),
-        as_partition(_torch, edge_index[1], count, sources, None, "edge_index[1]", keeps=True),
+        as_partition(tensors, edge_index[0], sources.shape[0], sources, None, "edge_index[0]", keeps=True),
+        as_partition(tensors, edge_index[1], count, sources, None, "edge_index[1]", keeps=True),
     )
 
 
@@ -99,14 +99,14 @@ class _TwoSteps(_Fused):
 
     def _weights(self, scores: Tensor, ends: tuple[Partition, Partition]) -> Tensor:
         weights = self._dropout(group_softmax(scores, ends[1]))
-        if _torch.is_plain(weights):  # They carry the sorted edges to `propagate`, with no state in the layer.
+        if tensors.is_plain(weights):  # They carry the sorted edges to `propagate`, with no state in the layer.
             vars(weights)["_ends"] = ends
         return weights
 
     def propagate(self, edge_index: Any, x: Any, alpha: Tensor, size: Any = None) -> Tensor:
         if not self._fuses(edge_index, size, *x):
             return self._stock_propagate(edge_index, x=x, alpha=alpha, size=size)
-        ends = vars(alpha).pop("_ends", None) if _torch.is_plain(alpha) else None
+        ends = vars(alpha).pop("_ends", None) if tensors.is_plain(alpha) else None
         return edge_aggregate(alpha, x[0], *(ends or _ends(edge_index, size, *x)))
 
 
@@ -159,7 +159,7 @@ class FusedTransformerConv(_Fused, TransformerConv):
         scores = dot_product_scores(query, key, source, groups)
         if edge_attr is not None:
             edge = self.lin_edge(edge_attr).view(-1, self.heads, self.out_channels)
-            each = _torch.singletons(groups.length, edge)
+            each = tensors.singletons(groups.length, edge)
             scores = scores + dot_product_scores(query, edge, each, groups)
         self._alpha = group_softmax(scores, groups, temperature=self.out_channels**0.5)
         weights = self._dropout(self._alpha)

@@ -6,10 +6,11 @@ A family is "scatter", "coo" or "csr".
 import torch
 from torch import Tensor
 
-from ... import _numpy, _torch
 from ..._arguments import fx_leaf, one_axis
+from ..._backends import arrays
+from ..._backends import torch as tensors
+from ..._backends.torch.library import define_for_scripts
 from ..._grouped import group_gather, group_log_softmax, group_reduce, group_softmax
-from ..._torch.operator import define_for_scripts
 from ._grouping import Grouping
 
 
@@ -41,14 +42,14 @@ def _run(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None, how: str, family: str
 ) -> list[Tensor]:
     if not isinstance(src, Tensor):
-        _numpy.as_data(src, "src")  # Recognises a proxy of torch.fx.
+        arrays.as_data(src, "src")  # Recognises a proxy of torch.fx.
         raise TypeError(f"src is a {type(src).__name__}, but it must be a tensor. For arrays, use group_reduce.")
     dim = one_axis(dim, src.ndim)
     if src.is_complex() and how in ("sum", "mean", "gather"):
         return [_run_complex(src, index, dim, out, size, how, family)]
-    _torch.as_data(src, "src")
+    tensors.as_data(src, "src")
     if out is not None:
-        size = _torch.as_companion(out, src, "out").shape[dim] if out.ndim == src.ndim else size
+        size = tensors.as_companion(out, src, "out").shape[dim] if out.ndim == src.ndim else size
     grouping = Grouping(src, index, dim, size, family == "csr", how == "gather")
     if out is not None:
         shape = (*src.shape[:dim], grouping.length if how == "gather" else grouping.size, *src.shape[dim + 1 :])
@@ -88,7 +89,7 @@ define_for_scripts(
 
 def _unshared(x: Tensor) -> Tensor:
     """Copies a tensor that our backward pass reads and torch_scatter's does not, so that callers may change it."""
-    return _torch.copy(x) if _torch.needs_grad(x) and not _torch.is_exported() else x
+    return tensors.copy(x) if tensors.needs_grad(x) and not tensors.is_exported() else x
 
 
 def _reduce(src: Tensor, grouping: Grouping, how: str, ddof: int = 0) -> Tensor:
@@ -108,7 +109,7 @@ def _gather(src: Tensor, grouping: Grouping, out: Tensor | None) -> Tensor:
 def _accumulate(src: Tensor, grouping: Grouping, start: Tensor | None, how: str, rounding: str) -> Tensor:
     """Returns a reduction that also takes in `start`, which it may update in place."""
     if how in ("sum", "prod"):
-        result = _torch.astype(_reduce(src, grouping, how), src.dtype)
+        result = tensors.astype(_reduce(src, grouping, how), src.dtype)
         return result if start is None else start.add_(result) if how == "sum" else start.mul_(result)
     if how == "mean" and not src.is_floating_point():
         total = _reduce(src, grouping, "sum") + (0 if start is None else start)
@@ -120,7 +121,7 @@ def _accumulate(src: Tensor, grouping: Grouping, start: Tensor | None, how: str,
         result = _reduce(src, grouping, how)
         if start is None:
             return result.masked_fill(grouping.counts() == 0, 0)
-        return _torch.logsumexp(torch.stack([start, result]), None, None, 0)[0]
+        return tensors.logsumexp(torch.stack([start, result]), None, None, 0)[0]
     ddof = int(how == "unbiased std")
     if start is None:
         return _reduce(src, grouping, "std", ddof)
@@ -134,10 +135,10 @@ def _extreme(src: Tensor, grouping: Grouping, start: Tensor | None, how: str) ->
     if start is None and how in ("min", "max"):
         return [_reduce(src, grouping, how)]
     rows, largest = grouping.fold(src), how.endswith("max")
-    values, positions = _torch.extreme(
+    values, positions = tensors.extreme(
         rows if src.is_floating_point() else rows.long(), grouping.groups, grouping.axis, largest, 0
     )
-    values, positions = _torch.astype(grouping.table(values), src.dtype), grouping.positions(positions)
+    values, positions = tensors.astype(grouping.table(values), src.dtype), grouping.positions(positions)
     if start is None:
         return [values, positions]
     wins = ((values > start if largest else values < start) | values.isnan()) & (positions != grouping.length)

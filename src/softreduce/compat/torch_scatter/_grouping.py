@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ... import _torch
 from ..._arguments import as_ids, count
+from ..._backends import torch as tensors
 from ..._groups import as_partition
 from ..._types import Partition
 
@@ -21,7 +21,7 @@ class Grouping:
 
     def __init__(self, src: Tensor, index: Tensor, dim: int, size: int | None, is_pointer: bool, gathers: bool) -> None:
         name = "indptr" if is_pointer else "index"
-        index = as_ids(_torch, _torch.as_companion(index, src, name), name)
+        index = as_ids(tensors, tensors.as_companion(index, src, name), name)
         self.dim = self.axis = self.last = dim
         self.before, self.after, self.spare = 1, 1, 0
         self.shape = src.shape
@@ -34,7 +34,7 @@ class Grouping:
         if is_pointer:
             self._from_pointer(index, length)
         elif self.axis == self.last:
-            self.groups = as_partition(_torch, index, size, src, None, name)
+            self.groups = as_partition(tensors, index, size, src, None, name)
             self.size, self.length = self.groups.size, self.groups.length
         else:
             self._from_lines(index, size, name)
@@ -52,7 +52,7 @@ class Grouping:
                 f"along dim {self.dim}. Give it one entry per row, or a shape that broadcasts."
             )
         index = index.reshape(own)
-        if _torch.is_exported():  # Its next input may vary along any axis that this one has.
+        if tensors.is_exported():  # Its next input may vary along any axis that this one has.
             varying = sorted({self.dim, *range(leading, leading + ndim)})
         else:
             varying = [k for k, each in enumerate(own) if k == self.dim or (each != 1 and index.stride(k) != 0)]
@@ -67,10 +67,10 @@ class Grouping:
 
     def _from_lines(self, index: Tensor, size: int | None, name: str) -> None:
         # Checked first, since a bad index would land in the next line's groups.
-        checked = _torch.partition(index.reshape(-1), None if size is None else count(size, "dim_size"), name)
-        _torch.check(checked)
-        if _torch.is_traced(index):
-            index = _torch.index_of(checked).view(index.shape)
+        checked = tensors.partition(index.reshape(-1), None if size is None else count(size, "dim_size"), name)
+        tensors.check(checked)
+        if tensors.is_traced(index):
+            index = tensors.index_of(checked).view(index.shape)
         self.size, self.length = checked.size, index.shape[1]
         starts = torch.arange(self.before, device=index.device).view(self.before, 1, 1) * (self.size * self.after)
         flat = (starts + torch.arange(self.after, device=index.device)).add(index, alpha=self.after).reshape(-1)
@@ -82,10 +82,10 @@ class Grouping:
         self.size = ptr.shape[ptr.ndim > 1] - 1
         lines = ptr.view(1, -1) if ptr.ndim == 1 else ptr.squeeze(2)
         if length is None:
-            length = _torch.read_count(_torch.highest(lines[:, -1], 0))
+            length = tensors.read_count(tensors.highest(lines[:, -1], 0))
         self.length = length
-        if ptr.ndim == 1 and not _torch.is_traced(ptr) and ptr[0].item() == 0 and ptr[-1].item() == length:
-            self.groups = Partition(None, _torch.copy(ptr), self.size, length, "indptr")
+        if ptr.ndim == 1 and not tensors.is_traced(ptr) and ptr[0].item() == 0 and ptr[-1].item() == length:
+            self.groups = Partition(None, tensors.copy(ptr), self.size, length, "indptr")
             return
         self.spare = 1
         ends = torch.cat([lines.long(), torch.zeros_like(lines[:, :1], dtype=torch.long) + length], 1)
@@ -124,7 +124,7 @@ class Grouping:
 
     def counts(self) -> Tensor:
         """Returns the sizes of the groups, shaped to broadcast against a table."""
-        counts = _torch.counts_of(self.groups)
+        counts = tensors.counts_of(self.groups)
         return self.table(counts.view([1] * self.axis + [self.groups.size] + [1] * (len(self.shape) - 1 - self.last)))
 
     def _unfold(self, x: Tensor, entries: int) -> Tensor:

@@ -1,27 +1,16 @@
 """The backend for arrays: conversions, and the CPU engine's primitives as they are."""
 
+import functools
 import sys
 from typing import Any
 
 import numpy as np
 
-from . import _cpu, _errors
-from ._cpu import (  # noqa: F401
-    additive_scores,
-    aggregate,
-    cross_entropy_with_grad,
-    dot_scores,
-    extreme,
-    gather,
-    logsumexp,
-    partition,
-    reduce,
-    softmax,
-    softmax_into,
-)
-from ._loading import load_tensor_backend
-from ._projection import Head, project
-from ._types import Array, LossOptions, Partition
+from .. import _cpu, _errors, _operations
+from .._cpu import partition  # noqa: F401
+from .._loading import load_tensor_backend
+from .._projection import Head, project
+from .._types import Array, LossOptions, Partition
 
 broadcast_to = np.broadcast_to
 where = np.where
@@ -30,7 +19,18 @@ uint64 = np.dtype(np.uint64)
 float32 = np.dtype(np.float32)
 float64 = np.dtype(np.float64)
 
+softmax = functools.partial(_operations.softmax, _cpu)
+logsumexp = functools.partial(_operations.logsumexp, _cpu)
+entropy = functools.partial(_operations.entropy, _cpu)
+reduce = functools.partial(_operations.reduce, _cpu)
+extreme = functools.partial(_operations.extreme, _cpu)
+gather = functools.partial(_operations.gather, _cpu)
+aggregate = functools.partial(_operations.aggregate, _cpu)
+dot_scores = functools.partial(_operations.dot_scores, _cpu)
+additive_scores = functools.partial(_operations.additive_scores, _cpu)
+
 _KINDS = {np.dtype(code): np.dtype(code).kind for code in "?bBhHiIlLqQefd"}
+_ONE = np.ones((), float32)
 _IDS = (int64, np.dtype(np.int32))
 
 
@@ -63,7 +63,7 @@ def _read(x: Any, name: str) -> np.ndarray:
         if not x.is_cpu:
             raise ValueError(f"{name} is on {x.device}, but the data is an array on the CPU. Use one device.")
         load_tensor_backend()
-        return sys.modules["softreduce._torch"].as_array(x, name)
+        return sys.modules["softreduce._backends.torch"].as_array(x, name)
     try:
         array = np.asarray(decoded(x))
     except ValueError as error:
@@ -217,7 +217,20 @@ def ptr_of_sizes(sizes: np.ndarray) -> np.ndarray:
 
 
 def cross_entropy(*arguments: Any) -> Any:
-    return _cpu.cross_entropy(*arguments)[0]
+    return _operations.cross_entropy(_cpu, *arguments)[0]
+
+
+def cross_entropy_with_grad(*arguments: Any) -> tuple[np.ndarray, np.ndarray]:
+    loss, state = _operations.cross_entropy(_cpu, *arguments)
+    ones = np.ones(loss.shape, state.dtype) if loss.ndim else _ONE
+    return loss, _operations.cross_entropy_backward(_cpu, ones, state, *arguments)
+
+
+def softmax_into(out: np.ndarray, x: np.ndarray, mask: np.ndarray | None, axis: int, scale: float, log: bool) -> None:
+    if _cpu.can_write_into(out, x):
+        softmax(x, mask, None, axis, scale, log, out)
+    else:
+        out[...] = softmax(x, mask, None, axis, scale, log)
 
 
 def checked_ids(ids: np.ndarray, size: int, name: str, ignore: int) -> np.ndarray:

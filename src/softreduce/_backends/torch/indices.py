@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _cpu, _errors
-from .._types import Partition
+from ... import _cpu, _errors
+from ..._types import Partition
 from .gate import IDS, admit, require
-from .operator import LIBRARY
+from .library import LIBRARY
 from .private import assert_on_device, jit_tracer
 from .routing import is_exported, is_plain, is_traced
 

@@ -12,13 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._projection import Head, Split, project
-from .._types import LossOptions
+from ..._engine import Engine
+from ..._projection import Head, Split, project
+from ..._types import LossOptions
 from . import formulas, operands
 from .operator import Primitive
 from .private import has_bfloat16_products, is_dense_memory
-from .routing import is_plain
-from .shards import engine_for_shards
+from .routing import engine_name, engine_of, is_plain
 from .tensors import accumulator, needs_grad, widest_float
 
 _PARAMETERS = (
@@ -38,26 +38,31 @@ def product_dtype(head: Head) -> torch.dtype:
     return dtype
 
 
-def _run(arguments: Any, upstream: Tensor | None, split: Split | None) -> tuple[Tensor, Tensor, list[Tensor]]:
+def engine_for_parts(x: Tensor) -> Engine:
+    """Returns the engine for a loss that is computed in parts, and so cannot be left to autograd."""
+    return engine_of(x) if engine_name(x) else formulas.IN_PLACE_OF_KERNELS
+
+
+def _run(
+    engine: Engine, arguments: Any, upstream: Tensor | None, split: Split | None
+) -> tuple[Tensor, Tensor, list[Tensor]]:
     head, (_, options, dtype, wanted) = Head(*arguments[:6]), arguments[6:]
     # A CPU without instructions for a half-precision product emulates it, several times slower than float32.
     if head.hidden.is_cpu and not (dtype is torch.bfloat16 and has_bfloat16_products()):
         dtype = accumulator(dtype)
     backend = sys.modules[__package__]
     with torch.no_grad(), torch.autocast(head.hidden.device.type, enabled=False):
-        losses, denominator, gradients = project(
-            backend, engine_for_shards(head.hidden), head, options, dtype, wanted, upstream, split
-        )
+        losses, denominator, gradients = project(backend, engine, head, options, dtype, wanted, upstream, split)
     return losses, denominator, [losses.new_empty(0) if each is None else each for each in gradients]
 
 
-def forward(*arguments: Any, split: Split | None = None) -> tuple[Tensor, ...]:
-    losses, denominator, gradients = _run(arguments, None, split)
+def forward(engine: Engine, *arguments: Any, split: Split | None = None) -> tuple[Tensor, ...]:
+    losses, denominator, gradients = _run(engine, arguments, None, split)
     return losses.sum(dtype=widest_float(losses)).to(losses.dtype) if arguments[6] else losses, denominator, *gradients
 
 
-def backward(grad: Tensor, *arguments: Any, split: Split | None = None) -> tuple[Tensor, ...]:
-    return tuple(_run(arguments, grad.expand(arguments[0].shape[:-1]), split)[2])
+def backward(engine: Engine, grad: Tensor, *arguments: Any, split: Split | None = None) -> tuple[Tensor, ...]:
+    return tuple(_run(engine, arguments, grad.expand(arguments[0].shape[:-1]), split)[2])
 
 
 def _formula(*arguments: Any) -> tuple[Tensor, Tensor]:

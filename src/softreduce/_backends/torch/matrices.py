@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._cpu import memory
+from ..._cpu import memory
 
 
 def is_on_cpu(x: Tensor) -> bool:

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._shapes import resized, row_shape
-from .._types import LOSS_STATE_FIELDS, Partition
+from ..._program import RECORD_FIELDS
+from ..._shapes import resized, row_shape
+from ..._types import Partition
 from .gate import FLOATS, IDS, MASKS, fit, length_along, require
 from .tensors import KINDS, accumulator
 
@@ -37,7 +38,9 @@ def softmax_backward(grad: Tensor, y: Tensor, groups: Partition | None, axis: in
     require(grad, "grad", y.shape)
 
 
-def logsumexp_backward(grad: Tensor, x: Tensor, mask: Tensor | None, groups: Partition | None, axis: int) -> None:
+def logsumexp_backward(
+    grad: Tensor, x: Tensor, mask: Tensor | None, groups: Partition | None, axis: int, *_: Any
+) -> None:
     softmax(x, mask, groups, axis)
     _upstream_table(grad, x, groups, axis)
 
@@ -105,7 +108,7 @@ def cross_entropy_backward(grad: Tensor, state: Tensor, logits: Tensor, *rest: A
     groups, axis, reduction = rest[3:6]
     rows = row_shape(logits.shape, axis, groups)
     require(grad, "grad", rows if reduction == "none" else ())
-    require(state, "state", (LOSS_STATE_FIELDS * math.prod(rows) + 1,), [accumulator(logits.dtype)])
+    require(state, "state", (RECORD_FIELDS * math.prod(rows) + 1,), [accumulator(logits.dtype)])
 
 
 def linear(

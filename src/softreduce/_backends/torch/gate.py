@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 import torch
 from torch import Tensor
 
-from .._types import Partition
+from ..._types import Partition
 from .private import is_dense_memory, unwrapped
 
 FLOATS = frozenset([torch.float16, torch.bfloat16, torch.float32, torch.float64])

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import _errors, _numpy
+from ... import _errors
+from .. import arrays
 from .gate import admit, check_memory
 from .private import jit_tracer
 from .routing import is_traced
@@ -41,7 +42,7 @@ def as_companion(value: Any, x: Tensor, name: str) -> Tensor:
         return as_data(value, name)
     if torch.compiler.is_dynamo_compiling():
         return torch.as_tensor(np.asarray(value), device=x.device)
-    array = _numpy.as_data(value, name)
+    array = arrays.as_data(value, name)
     if array.dtype.name == "bfloat16" or (array.dtype == np.float64 and widest_float(x) is torch.float32):
         array = array.astype(np.float32)
     # A copy: PyTorch cannot share read-only or reversed memory, nor notice a write to it before the backward pass.

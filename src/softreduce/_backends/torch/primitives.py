@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _cpu
-from .._shapes import resized, row_shape
-from .._types import LOSS_STATE_FIELDS, Partition
+from ... import _cpu, _operations
+from ..._program import RECORD_FIELDS
+from ..._shapes import resized, row_shape
+from ..._types import Partition
 from . import formulas, operands
 from .operator import Primitive
 from .private import is_dense_memory
@@ -41,7 +42,6 @@ softmax_backward = Primitive(
     "softmax_backward",
     "Tensor grad, Tensor y, Groups groups, int axis, float scale, bool log",
     check=operands.softmax_backward,
-    formula=formulas.softmax_backward,
     fake=_like,
 )
 softmax = Primitive(
@@ -59,13 +59,16 @@ def softmax_into(out: Tensor, x: Tensor, mask: Tensor | None, axis: int, scale: 
     are_plain = type(out) in PLAIN_TYPES and (mask is None or type(mask) is Tensor)
     if is_traced(x) or not (are_plain and is_dense_memory(out)) or engine_name(x) != _cpu.__name__:
         out.copy_(softmax(x, mask, None, axis, scale, log))
-    else:
-        x, mask, *_ = softmax.admitted((x, mask, None, axis, scale, log))
+        return
+    x, mask, *_ = softmax.admitted((x, mask, None, axis, scale, log))
+    if _cpu.can_write_into(out, x):
         torch.autograd.graph.increment_version(out)
-        _cpu.softmax_into(out, x, mask, axis, scale, log)
+        _operations.softmax(_cpu, x, mask, None, axis, scale, log, out)
+    else:
+        out.copy_(_operations.softmax(_cpu, x, mask, None, axis, scale, log))
 
 
-def _save_logsumexp(ctx: Any, arguments: Any, _: Tensor) -> None:
+def _save_input_and_mask(ctx: Any, arguments: Any, _: Tensor) -> None:
     ctx.save_for_backward(*arguments[:2])
     ctx.options = arguments[2:]
 
@@ -74,17 +77,31 @@ logsumexp_backward = Primitive(
     "logsumexp_backward",
     "Tensor grad, Tensor x, Tensor? mask, Groups groups, int axis",
     check=operands.logsumexp_backward,
-    formula=formulas.logsumexp_backward,
     fake=lambda grad, x, *_: _like(x),
 )
 logsumexp = Primitive(
     "logsumexp",
     "Tensor x, Tensor? mask, Groups groups, int axis",
     check=operands.softmax,
-    formula=formulas.logsumexp,
     fake=lambda x, mask, groups, axis: _per_group(x, groups, axis),
-    save=_save_logsumexp,
+    save=_save_input_and_mask,
     backward=lambda ctx, grad: (logsumexp_backward(grad, *ctx.saved_tensors, *ctx.options),),
+)
+
+
+entropy_backward = Primitive(
+    "entropy_backward",
+    "Tensor grad, Tensor x, Tensor? mask, Groups groups, int axis, float scale",
+    check=operands.logsumexp_backward,
+    fake=lambda grad, x, *_: _like(x),
+)
+entropy = Primitive(
+    "entropy",
+    "Tensor x, Tensor? mask, Groups groups, int axis, float scale",
+    check=operands.softmax,
+    fake=lambda x, mask, groups, axis, scale: _per_group(x, groups, axis),
+    save=_save_input_and_mask,
+    backward=lambda ctx, grad: (entropy_backward(grad, *ctx.saved_tensors, *ctx.options),),
 )
 
 
@@ -96,7 +113,6 @@ gather = Primitive(
     "gather",
     "Tensor values, Groups groups, int axis",
     check=operands.gather,
-    formula=formulas.gather,
     fake=_per_row,
     save=_save_gather,
     backward=lambda ctx, grad: (reduce(grad, *ctx.options, "sum", 0.0, 0.0),),
@@ -112,7 +128,6 @@ extreme_backward = Primitive(
     "extreme_backward",
     "Tensor grad, Tensor positions, Groups groups, int axis",
     check=operands.extreme_backward,
-    formula=formulas.extreme_backward,
     fake=lambda grad, positions, groups, axis: _per_row(grad, groups, axis),
 )
 extreme = Primitive(
@@ -120,7 +135,6 @@ extreme = Primitive(
     "Tensor x, Groups groups, int axis, bool largest, Scalar fill",
     outputs=2,
     check=operands.extreme,
-    formula=formulas.extreme,
     fake=lambda x, groups, axis, *_: (_per_group(x, groups, axis), _resized(x, axis, groups.size, torch.int64)),
     save=_save_extreme,
     backward=lambda ctx, grad: (extreme_backward(grad, *ctx.saved_tensors, *ctx.options),),
@@ -147,7 +161,6 @@ mean_backward = Primitive(
     "mean_backward",
     "Tensor grad, Groups groups, int axis",
     check=operands.mean_backward,
-    formula=formulas.mean_backward,
     fake=_per_row,
 )
 reduce_backward = Primitive(
@@ -161,7 +174,6 @@ reduce: Primitive = Primitive(
     "reduce",
     "Tensor x, Groups groups, int axis, str how, Scalar fill, float ddof",
     check=operands.reduce,
-    formula=formulas.reduce,
     fake=_per_group,
     save=_save_reduce,
     backward=_reduce_gradient,
@@ -178,7 +190,7 @@ def _fake_loss(logits: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
     rows = row_shape(logits.shape, axis, groups)
     dtype = accumulator(logits.dtype)
     loss = logits.new_empty(rows if reduction == "none" else (), dtype=dtype)
-    return loss, logits.new_empty(LOSS_STATE_FIELDS * math.prod(rows) + 1, dtype=dtype)
+    return loss, logits.new_empty(RECORD_FIELDS * math.prod(rows) + 1, dtype=dtype)
 
 
 def _save_loss(ctx: Any, arguments: Any, results: tuple[Tensor, Tensor]) -> None:

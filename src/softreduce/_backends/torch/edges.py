@@ -1,12 +1,12 @@
-"""The primitives over edges: their formulas, shapes and gradient rules."""
+"""The primitives over edges: their shapes and gradient rules."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._types import Partition
-from . import formulas, operands
+from ..._types import Partition
+from . import operands
 from .indices import singletons
 from .operator import Primitive
 from .primitives import gather
@@ -14,46 +14,6 @@ from .tensors import accumulator
 
 _ENDS = "Groups source, Groups groups"
 _ADDITIVE = f"Tensor own, Tensor values, Tensor? extra, Tensor attention, {_ENDS}, float slope"
-
-
-def _at_edges(x: Tensor, ends: Partition) -> Tensor:
-    return formulas.gather(x.to(accumulator(x.dtype)), ends, 0)
-
-
-def _aggregate(weights: Tensor, values: Tensor, source: Partition, groups: Partition) -> Tensor:
-    terms = weights.unsqueeze(2) * _at_edges(values, source)
-    return formulas.reduce(terms, groups, 0, "sum", 0, 0).to(values.dtype)
-
-
-def _dot_scores(own: Tensor, values: Tensor, source: Partition, groups: Partition) -> Tensor:
-    return (_at_edges(own, groups) * _at_edges(values, source)).sum(2).to(values.dtype)
-
-
-def _leaky(
-    factor: Tensor | None,
-    own: Tensor,
-    values: Tensor,
-    extra: Tensor | None,
-    source: Partition,
-    groups: Partition,
-    slope: float,
-) -> Tensor:
-    """Returns GATv2's activation, or `factor` times its slope."""
-    z = _at_edges(own, groups) + _at_edges(values, source)
-    z = z if extra is None else z + extra
-    factor = z if factor is None else factor.unsqueeze(2).to(z.dtype)
-    return factor.where(z > 0, factor * slope)
-
-
-def _additive_scores(own: Tensor, values: Tensor, extra: Tensor | None, attention: Tensor, *rest: Any) -> Tensor:
-    return (_leaky(None, own, values, extra, *rest) * attention).sum(2).to(values.dtype)
-
-
-def _additive_backward(
-    grad: Tensor, own: Tensor, values: Tensor, extra: Tensor | None, attention: Tensor, *rest: Any
-) -> tuple[Tensor, Tensor]:
-    pulls = formulas.reduce(_leaky(grad, own, values, extra, *rest), rest[1], 0, "sum", 0, 0)
-    return (pulls * attention).to(own.dtype), (pulls * own).sum(0)
 
 
 def _per_edge(own: Tensor, groups: Partition) -> Tensor:
@@ -105,17 +65,12 @@ aggregate_backward = Primitive(
     f"Tensor grad, Tensor weights, Tensor values, {_ENDS}",
     outputs=2,
     check=operands.aggregate_backward,
-    formula=lambda grad, weights, values, *ends: (
-        _dot_scores(grad, values, *ends),
-        _aggregate(weights, grad, *ends[::-1]),
-    ),
     fake=lambda grad, weights, values, *_: (weights.new_empty(weights.shape), values.new_empty(values.shape)),
 )
 aggregate = Primitive(
     "aggregate",
     f"Tensor weights, Tensor values, {_ENDS}",
     check=operands.aggregate,
-    formula=_aggregate,
     fake=lambda weights, values, source, groups: values.new_empty((groups.size, *values.shape[1:])),
     save=_save,
     backward=_aggregate_gradient,
@@ -125,7 +80,6 @@ dot_scores = Primitive(
     "dot_scores",
     f"Tensor own, Tensor values, {_ENDS}",
     check=operands.dot_scores,
-    formula=_dot_scores,
     fake=lambda own, values, source, groups: _per_edge(own, groups),
     save=_save,
     backward=_dot_gradient,
@@ -136,14 +90,12 @@ additive_backward = Primitive(
     f"Tensor grad, {_ADDITIVE}",
     outputs=2,
     check=operands.additive_backward,
-    formula=_additive_backward,
     fake=lambda grad, own, *_: (own.new_empty(own.shape), own.new_empty(own.shape[1:], dtype=accumulator(own.dtype))),
 )
 additive_scores = Primitive(
     "additive_scores",
     _ADDITIVE,
     check=operands.additive_scores,
-    formula=_additive_scores,
     fake=lambda own, *rest: _per_edge(own, rest[-2]),
     save=_save_additive,
     backward=_additive_gradient,

@@ -3,14 +3,16 @@
 import functools
 import importlib
 import warnings
-from types import ModuleType
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling, is_exporting
 
-from .. import _settings
-from .._shelter import sheltered
+from ... import _settings
+from ..._engine import Engine
+from ..._shelter import sheltered
 from .private import constant_when_compiled, count_dispatch_modes, is_transformed, jit_tracer
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -18,7 +20,7 @@ PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 # The module that holds the kernels of each device type. Other devices run the formulas.
 ENGINES = {"cpu": "softreduce._cpu", "cuda": "softreduce._gpu"}
 
-_imported = functools.cache(importlib.import_module)
+_imported: Callable[[str], Any] = functools.cache(importlib.import_module)
 
 # While tracing, sizes are tensors, and the tracer warns of each check on them. No result depends on those checks.
 warnings.filterwarnings("ignore", "Converting a tensor to a Python boolean", torch.jit.TracerWarning, r"softreduce\.")
@@ -30,7 +32,7 @@ def engine_name(x: Tensor) -> str | None:
     return ENGINES.get("cuda") if x.is_cuda and runs_gpu_kernels(x.get_device()) else None
 
 
-def engine_of(x: Tensor) -> ModuleType:
+def engine_of(x: Tensor) -> Engine:
     return _imported(ENGINES["cpu" if x.is_cpu else "cuda"])
 
 

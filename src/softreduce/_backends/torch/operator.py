@@ -1,18 +1,19 @@
 """`Primitive`: one callable that joins a kernel, its plain formula, its gradient rule and its operator."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._shelter import sheltered
-from .._types import LossOptions, Partition
+from ... import _operations
+from ..._types import LossOptions, Partition
+from .formulas import FORMULAS
 from .gate import Unmeasured, admit, check_memory
+from .library import LIBRARY
 from .private import below_autograd, is_transformed, is_vectorised_gradient
 from .routing import PLAIN_TYPES, engine_name, engine_of, is_exported, is_recorded
-
-LIBRARY = torch.library.Library("softreduce", "FRAGMENT")
 
 # Operators take only tensors and scalars, so these argument types are spelled out in their schemas.
 _SPELLED_OUT = {
@@ -22,16 +23,16 @@ _SPELLED_OUT = {
 
 
 class Primitive:
-    """The function `name` of the engines, made differentiable and traceable.
+    """An operation, made differentiable and traceable.
 
     Args:
-        name: The function's name in `_cpu` and `_gpu`, and the operator's in `torch.ops.softreduce`.
+        name: The function's name in `_operations`, and the operator's in `torch.ops.softreduce`.
         parameters: The operator's parameters, where the types `Groups` and `LossOptions` may also appear. The first
             is a tensor, and chooses the engine.
         check: Takes the arguments, and raises unless their shapes and dtypes agree.
         outputs: The number of results. Only the first is differentiable.
-        kernel: Serves every engine, in place of their own functions.
-        formula: The same function in plain, differentiable PyTorch.
+        kernel: Takes an engine and the arguments, for an operation that is not in `_operations`.
+        formula: Takes the arguments, where the operation should not simply run on the engine of plain formulas.
         fake: Returns empty results of the right shapes and dtypes. All results are contiguous.
         save: `save(ctx, arguments, results)` keeps what `backward` needs.
         backward: `backward(ctx, grad)` returns a tuple with the gradients of the first `differentiable` arguments.
@@ -44,15 +45,16 @@ class Primitive:
         parameters: str,
         *,
         check: Callable[..., None],
-        formula: Callable[..., Any],
         fake: Callable[..., Any],
+        formula: Callable[..., Any] | None = None,
         outputs: int = 1,
         kernel: Callable[..., Any] | None = None,
         save: Callable[..., None] | None = None,
         backward: Callable[..., tuple[Tensor | None, ...]] | None = None,
         differentiable: int = 1,
     ) -> None:
-        self.name, self.check, self.kernel, self.formula = name, check, kernel, formula
+        self.name, self.check, self.kernel = name, check, kernel or getattr(_operations, name)
+        self.formula = formula = formula or functools.partial(self.kernel, FORMULAS)
         self.differentiable = differentiable if backward else 0
         declared = [parameter.split() for parameter in parameters.split(",")]
         self.types, self.names = [kind for kind, _ in declared], [label for _, label in declared]
@@ -105,8 +107,7 @@ class Primitive:
         return arguments
 
     def _launch(self, *arguments: Any) -> Any:
-        kernel = self.kernel or getattr(engine_of(arguments[0]), self.name)
-        return kernel(*self.admitted(arguments))
+        return self.kernel(engine_of(arguments[0]), *self.admitted(arguments))
 
     def _by_formula(self, *arguments: Any) -> Any:
         if not is_recorded():
@@ -180,18 +181,6 @@ class Primitive:
 def _check_device(x: Tensor, name: str, first: Tensor) -> None:
     if x.device != first.device:
         raise ValueError(f"{name} is on {x.device}, but the data is on {first.device}. Move both to one device.")
-
-
-def define_for_scripts(schema: str, function: Callable[..., Any]) -> None:
-    """Lets TorchScript call a Python function as an operator. An import that was interrupted may ask again."""
-    name = schema.partition("(")[0]
-
-    def define() -> None:
-        if not hasattr(torch.ops.softreduce, name):
-            LIBRARY.define(schema)
-            LIBRARY.impl(name, function, "CompositeImplicitAutograd")
-
-    sheltered(define)
 
 
 def autograd_function(name: str, save: Callable[..., None], rule: Callable[..., Any], constants: int) -> Any:

@@ -19,9 +19,9 @@ from .indices import (
     without_empty_groups,
 )
 from .linear import linear_loss, linear_loss_with_grad
+from .matrices import drops_rows, empty, is_on_cpu, multiply, places, zeros
 from .primitives import cross_entropy_loss as cross_entropy
-from .primitives import cross_entropy_with_grad, extreme, gather, logsumexp, reduce, softmax, softmax_into
-from .products import drops_rows, empty, is_on_cpu, multiply, places, zeros
+from .primitives import cross_entropy_with_grad, entropy, extreme, gather, logsumexp, reduce, softmax, softmax_into
 from .routing import is_exported, is_plain, is_traced
 from .tensors import (
     as_array,

@@ -1,0 +1,155 @@
+"""The engine that runs programs as plain PyTorch: for transforms, higher derivatives, export, and other devices."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import _operations
+from ..._engine import data_shape
+from ..._math import cross_entropy as losses
+from ..._operations.losses import options_of, targets_of
+from ..._program import RECORD_FIELDS, Level, Program, Role
+from ..._types import LossOptions, Partition
+from .folds import Folds
+from .indices import checked_ids, counts_of, index_of
+from .lines import TensorLine, Value
+from .routing import is_exported
+from .tensors import accumulator, widest_float
+
+
+class Formulas:
+    """Implements `Engine`. A precise result keeps the dtype that it was computed in, unless it goes to `out`."""
+
+    def __init__(self, is_differentiated: bool) -> None:
+        self.is_differentiated = is_differentiated
+
+    def run(
+        self,
+        program: Program,
+        axis: int,
+        groups: Partition | None,
+        /,
+        *,
+        source: Partition | None = None,
+        out: Sequence[Tensor | None] | None = None,
+        **arguments: Any,
+    ) -> Any:
+        like = arguments[program.first]
+        line = TensorLine(
+            Folds(like, data_shape(program, like.shape, axis, groups), axis, groups), self.is_differentiated
+        )
+        values = dict(arguments)
+        for name, role in program.roles.items():
+            if (x := arguments[name]) is not None:
+                is_widened = x.is_floating_point() and not program.copies_bits
+                values[name] = _placed(line, x.to(accumulator(x.dtype)) if is_widened else x, role, source)
+        returned = program.function(line, **values)
+        results = []
+        for at, placement in enumerate(program.results):
+            result = _taken(line.folds, returned[at] if program.returns_tuple else returned, placement.role)
+            if result.is_floating_point() and not placement.is_precise:
+                result = result.to(like.dtype)
+            if out is not None and (memory := out[at]) is not None:
+                memory.view(-1)[: result.numel()].copy_(result.reshape(-1))
+                result = memory
+            results.append(result)
+        return tuple(results) if program.returns_tuple else results[0]
+
+    def empty(self, like: Tensor, shape: Sequence[int], format: str | None = None) -> Tensor:
+        return like.new_empty(shape, dtype=getattr(torch, format) if format else None)
+
+    def counts(self, groups: Partition) -> Tensor:
+        return counts_of(groups)
+
+    def checked_ids(self, ids: Tensor, classes: int, ignore_index: int) -> Tensor:
+        return checked_ids(ids, classes, "target", ignore_index)
+
+
+def _placed(line: TensorLine, x: Tensor, role: Role, source: Partition | None) -> Any:
+    folds = line.folds
+    if role is Role.ELEMENTS:
+        return line.elements(x)
+    if role is Role.PER_LINE:
+        return line.table(x.reshape(folds.table_shape))
+    if role is Role.RECORD:
+        fields = x.reshape(-1)[: x.numel() // RECORD_FIELDS * RECORD_FIELDS].view(RECORD_FIELDS, *folds.table_shape)
+        return tuple(line.table(field) for field in fields)
+    if role is Role.PER_POSITION:
+        return line.elements(folds.along_axis(x))
+    if role is Role.PER_HEAD:
+        return line.elements(x.unsqueeze(2))
+    if role is Role.AT_SOURCE:
+        assert source is not None
+        return line.elements(x.to(widest_float(x)).index_select(0, index_of(source)).to(x.dtype))
+    return line.shared(x.reshape(()) if role is Role.SCALAR else x)
+
+
+def _taken(folds: Folds, value: Any, role: Role) -> Tensor:
+    if role is Role.RECORD:
+        return torch.stack([_taken(folds, field, Role.PER_LINE) for field in value])
+    assert isinstance(value, Value)
+    if role is Role.PER_LINE:
+        return value.tensor.expand(folds.table_shape).contiguous()
+    elements = value.at(int(Level.ELEMENT))
+    return elements.squeeze(2) if role is Role.PER_HEAD else elements.expand(folds.shape).contiguous()
+
+
+FORMULAS = Formulas(is_differentiated=True)
+IN_PLACE_OF_KERNELS = Formulas(is_differentiated=False)
+
+
+def softmax(x: Tensor, mask: Tensor | None, groups: Partition | None, axis: int, scale: float, log: bool) -> Tensor:
+    if log or groups is not None or scale != 1 or not is_exported():
+        return _operations.softmax(FORMULAS, x, mask, groups, axis, scale, log)
+    # Runtimes have one fast operator for it.
+    is_absent = x == -torch.inf if mask is None else (x == -torch.inf) | ~mask
+    logits = x.to(accumulator(x.dtype)).masked_fill(is_absent, -torch.inf)
+    result = logits.masked_fill(is_absent.all(axis, keepdim=True), 0).softmax(axis)
+    return result.masked_fill(is_absent, 0).to(x.dtype)
+
+
+def cross_entropy(
+    logits: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    sample_weight: Tensor | None,
+    groups: Partition | None,
+    axis: int,
+    reduction: str,
+    options: LossOptions,
+) -> tuple[Tensor, Tensor]:
+    """Returns the loss, and of the kernels' state only its last entry: the mean's denominator."""
+    classes, has_ids, dtype = logits.shape[axis], target.ndim != logits.ndim, accumulator(logits.dtype)
+    if has_ids:
+        target = FORMULAS.checked_ids(target, classes, options.ignore_index)
+    # A weight may be so small that the gradient, which meets its inverse first, needs the wide type.
+    weight, sample_weight = (x if x is None else x.to(widest_float(x)) for x in (weight, sample_weight))
+    row_losses, record = FORMULAS.run(
+        losses.row_losses,
+        axis,
+        groups,
+        logits=logits,
+        **targets_of(logits, target, weight, None, axis),
+        class_weights=torch.nn.functional.pad(weight, (0, 1)) if has_ids and weight is not None else None,
+        sample_weight=sample_weight,
+        options=options_of(options, classes, groups=groups),
+    )
+    flat = {"losses": row_losses.reshape(-1), "shares": record[0].reshape(-1)}
+    total, denominator = FORMULAS.run(losses.total_loss, 0, None, **flat, is_mean=reduction == "mean")
+    loss = total.reshape(()) if reduction != "none" else row_losses if groups is not None else row_losses.squeeze(axis)
+    return loss.to(dtype), denominator.to(dtype)
+
+
+def cross_entropy_backward(grad: Tensor, state: Tensor | None, logits: Tensor, *rest: Any) -> Tensor:
+    """The gradient's own program starts from the state, through which autograd could not reach the logits."""
+    return _pull_back(lambda logits: cross_entropy(logits, *rest)[0], logits, grad)
+
+
+def reduce_backward(grad: Tensor, x: Tensor, groups: Partition, axis: int, how: str, ddof: float) -> Tensor:
+    return _pull_back(lambda x: _operations.reduce(FORMULAS, x, groups, axis, how, 0.0, ddof), x, grad)
+
+
+def _pull_back(function: Callable[[Tensor], Tensor], x: Tensor, grad: Tensor) -> Tensor:
+    return torch.func.vjp(function, x)[1](grad)[0]

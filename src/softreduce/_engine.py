@@ -1,0 +1,65 @@
+"""What an engine is: something that runs any program over the lines of its operands."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from ._program import RECORD_FIELDS, Program, Role
+from ._shapes import resized
+from ._types import Array, Partition
+
+
+class RefusedError(Exception):
+    """A program's `refuse` held for some line. The caller finds out which, and says so."""
+
+
+class Engine(Protocol):
+    """The modules `_cpu` and `_gpu` are engines, and so is `formulas.Formulas`."""
+
+    def run(
+        self,
+        program: Program,
+        axis: int,
+        groups: Partition | None,
+        /,
+        *,
+        source: Partition | None = None,
+        out: Sequence[Array | None] | None = None,
+        **arguments: Any,
+    ) -> Any:
+        """Returns the program's result, or a tuple of them, contiguous and of the first operand's kind.
+
+        Operands that have a value for each element may have any strides. Of all others, only the number of elements
+        and their order count, and not the shape.
+
+        Args:
+            groups: Divides `axis` into lines. With None, the whole axis is one.
+            source: For a program over edges, each edge's row in the `AtSource` operands.
+            out: For each result, contiguous memory for it or None. An element's result may replace its first operand.
+        """
+
+    def empty(self, like: Array, shape: Sequence[int], format: str | None = None) -> Array:
+        """Returns contiguous memory beside `like`, and of its dtype unless `format` names another."""
+
+    def counts(self, groups: Partition) -> Array:
+        """Returns the number of rows in each group, as an operand."""
+
+    def checked_ids(self, ids: Array, classes: int, ignore_index: int) -> Array:
+        """Returns class ids that are in range or ignored. An engine that raises `RefusedError` need not look."""
+
+
+def data_shape(program: Program, first: Sequence[int], axis: int, groups: Partition | None) -> tuple[int, ...]:
+    """Returns the shape of the elements, given that of the program's first operand."""
+    if program.roles[program.first] is Role.ELEMENTS:
+        return tuple(first)
+    assert groups is not None
+    return resized(first, axis, groups.length)
+
+
+def result_shape(role: Role, data: Sequence[int], axis: int, size: int) -> tuple[int, ...]:
+    """Returns the shape of a result, for elements of the shape `data` in `size` lines along the axis."""
+    if role is Role.ELEMENTS:
+        return tuple(data)
+    if role is Role.PER_HEAD:
+        return tuple(data[:2])
+    table = resized(data, axis, size)
+    return (RECORD_FIELDS, *table) if role is Role.RECORD else table

@@ -1,0 +1,280 @@
+"""Cross-entropy along a line of logits.
+
+With `q` the weighted, smoothed target, a row's loss is `sum(q) * log(1 + rest) - sum(q * gap)`. Neither term is
+negative, so nothing cancels. A class id without smoothing is *one-hot*: `q` is then 1 at one place, and the class's
+weight multiplies the whole row.
+"""
+
+import math
+from typing import NamedTuple
+
+from .._program import (
+    Elements,
+    Line,
+    Lookup,
+    PerLine,
+    PerPosition,
+    PrecisePerLine,
+    Record,
+    Scalar,
+    Symbol,
+    merge_exponentials,
+    program,
+)
+from .softmax import log_mass
+
+
+class Options(NamedTuple):
+    """An option that is off is None, and costs nothing."""
+
+    ignore_index: int
+    classes: int
+    scale: float  # Of the logits: 1 / temperature.
+    first_class: int | None = None  # Of a shard.
+    smoothing: float | None = None
+    softcap: float | None = None
+    z_loss: float | None = None
+    needs_mass: bool = False  # A row with no target mass does not count.
+
+
+class _Row(NamedTuple):
+    """All that the loss needs of a row of logits."""
+
+    peak: Symbol
+    rest: Symbol
+    mass: Symbol  # sum(q)
+    gaps: Symbol  # sum(q * gap)
+
+
+def _capped(line: Line, logits: Symbol, options: Options) -> tuple[Symbol, float]:
+    """Returns the logits after the softcap, and the scale that they still need."""
+    if options.softcap is None:
+        return logits, options.scale
+    is_finite = logits.abs() < math.inf
+    inside = logits.where(is_finite, 0) if line.is_differentiated else logits
+    return (line.tanh(inside, options.scale / options.softcap) * options.softcap).where(is_finite, logits), 1.0
+
+
+def _is_class(line: Line, ids: Symbol, options: Options) -> Symbol:
+    return line.position == line.as_position(ids if options.first_class is None else ids - options.first_class)
+
+
+def _smoothed(
+    line: Line, ids: Symbol | None, target: Symbol | None, weight: Symbol | None, like: Symbol, options: Options
+) -> Symbol:
+    """Returns `q`, for a class id or for probabilities."""
+    given = target if ids is None else _is_class(line, ids, options)
+    assert given is not None
+    q = given.to(like.dtype)
+    if options.smoothing is not None:
+        q = q * (1 - options.smoothing) + options.smoothing / line.wide(options.classes).clamp_min(1)
+    return q if weight is None else q * weight
+
+
+def _is_one_hot(ids: Symbol | None, options: Options) -> bool:
+    return ids is not None and options.smoothing is None
+
+
+def _is_kept(ids: Symbol, options: Options) -> Symbol:
+    return ids != options.ignore_index
+
+
+def _counts(ids: Symbol | None, sample_weight: Symbol | None, options: Options) -> Symbol | None:
+    """Returns whether the row counts, or None if all do. One that does not may hold anything."""
+    if ids is None:
+        return None if sample_weight is None else sample_weight != 0
+    return _is_kept(ids, options) if sample_weight is None else _is_kept(ids, options) & (sample_weight != 0)
+
+
+def _share(line: Line, mass: Symbol, ids: Symbol | None, class_weights: Symbol | None, options: Options) -> Symbol:
+    """Returns the row's share of the mean's denominator, before its sample weight."""
+    if ids is None:
+        return (mass != 0).to(mass.dtype) if options.needs_mass else line.wide(1.0).to(mass.dtype)
+    is_class = (ids >= 0) & (ids < options.classes) & _is_kept(ids, options)
+    if class_weights is None:
+        return is_class.to(mass.dtype)
+    return line.lookup(class_weights, ids.where(is_class, 0)).where(is_class, 0)
+
+
+def _times(line: Line, weight: Symbol, value: Symbol) -> Symbol:
+    """Returns 0 for a weight of 0, whatever the value. Under autograd, `_finite_if_unused` sees to that."""
+    return weight * value if line.is_differentiated else (weight * value).masked_fill(weight == 0, 0)
+
+
+def _logsumexp(peak: Symbol, logarithm: Symbol, options: Options) -> Symbol:
+    return logarithm + (peak if options.softcap is not None else peak * options.scale)
+
+
+def _summarise(
+    line: Line, logits: Symbol, ids: Symbol | None, target: Symbol | None, weight: Symbol | None, options: Options
+) -> _Row:
+    z, scale = _capped(line, logits, options)
+    exponentials = line.exponentials(z, scale, for_log=True)
+    if not _is_one_hot(ids, options):
+        q = _smoothed(line, ids, target, weight, z, options)
+        return _Row(exponentials.peak, exponentials.rest(), line.sum(q), exponentials.sum_of_gaps(q))
+    assert ids is not None
+    is_class = _is_class(line, ids, options)
+    gap = exponentials.sum_of_gaps(is_class)
+    mass = line.wide(1.0).to(z.dtype) if options.first_class is None else line.sum(is_class.to(z.dtype))
+    # Only where the class is the peak can the loss be nearly 0, and there the others' sum is exactly the rest.
+    rest = exponentials.mass(only=~is_class) + (mass * line.exp(gap) - 1)
+    return _Row(exponentials.peak, rest.masked_fill(rest < 0, 0), mass, gap)
+
+
+def _conclude(
+    line: Line,
+    row: _Row,
+    ids: Symbol | None,
+    class_weights: Symbol | None,
+    sample_weight: Symbol | None,
+    options: Options,
+) -> tuple[Symbol, tuple[Symbol, Symbol, Symbol, Symbol]]:
+    """Returns the row's loss, and the record from which the mean and the gradient follow."""
+    share, logarithm = _share(line, row.mass, ids, class_weights, options), log_mass(line, row.peak, row.rest)
+    if _is_one_hot(ids, options):
+        loss = _times(line, share, logarithm - row.gaps)
+    else:
+        loss = _times(line, row.mass, logarithm) - row.gaps
+    if options.z_loss is not None:
+        logsumexp = _logsumexp(row.peak, logarithm, options)
+        loss = loss + _times(line, share, logsumexp * logsumexp * options.z_loss)
+    if ids is not None:
+        line.refuse(_is_kept(ids, options) & ((ids < 0) | (ids >= options.classes)))
+        loss = loss.where(_is_kept(ids, options), 0)
+    if sample_weight is not None:
+        loss, share = _times(line, sample_weight, loss), sample_weight * share
+    return loss, (share, row.peak, row.rest, row.gaps if _is_one_hot(ids, options) else row.mass)
+
+
+def _finite_if_unused(line: Line, logits: Symbol, is_used: Symbol, counts: Symbol | None) -> Symbol:
+    """Finite logits stay in a row that adds nothing, for the gradients of its target and weights."""
+    return logits.where((is_used if counts is None else is_used & counts) | (logits.abs() < math.inf), 0)
+
+
+@program
+def row_losses(
+    line: Line,
+    logits: Elements,
+    ids: PerLine | None,
+    target: Elements | None,
+    weight: PerPosition | None,
+    class_weights: Lookup | None,
+    sample_weight: PerLine | None,
+    options: Options,
+) -> tuple[PrecisePerLine, Record]:
+    """Takes `ids` or `target`. `weight` and `class_weights` are the same, except that a shard has part of the first."""
+    counts = _counts(ids, sample_weight, options)
+    if counts is not None:
+        line.needed_only_if(counts)
+    if line.is_differentiated:
+        magnitude = line.sum(_smoothed(line, ids, target, weight, logits, options).abs().detach())
+        is_used = magnitude != 0
+        if options.z_loss is not None:
+            is_used = is_used | (_share(line, magnitude, ids, class_weights, options) != 0)
+        logits = _finite_if_unused(line, logits, is_used, counts)
+    row = _summarise(line, logits, ids, target, weight, options)
+    return _conclude(line, row, ids, class_weights, sample_weight, options)
+
+
+@program
+def total_loss(line: Line, losses: Elements, shares: Elements, *, is_mean: bool) -> tuple[PerLine, PerLine]:
+    """Runs along the rows, and returns their sum or mean with the mean's denominator. A mean over nothing is 0."""
+    total, denominator = line.sum(line.wide(losses)), line.sum(line.wide(shares))
+    if is_mean:
+        total = (total / denominator.masked_fill(denominator == 0, 1)).masked_fill(denominator == 0, 0)
+    return total, denominator
+
+
+@program
+def gradient(
+    line: Line,
+    logits: Elements,
+    ids: PerLine | None,
+    target: Elements | None,
+    weight: PerPosition | None,
+    class_weights: Lookup | None,
+    sample_weight: PerLine | None,
+    record: Record,
+    row_grad: PerLine | None,
+    total_grad: Scalar | None,
+    denominator: Scalar | None,
+    options: Options,
+) -> Elements:
+    """Takes the upstream gradient of each row or of their total, and for a mean its denominator."""
+    (_, peak, rest, gap_or_mass), is_one_hot = record, _is_one_hot(ids, options)
+    share = _share(line, gap_or_mass, ids, class_weights, options)
+    factor = row_grad if total_grad is None else total_grad
+    assert factor is not None
+    if class_weights is not None or sample_weight is not None:  # A weight may be as tiny as the denominator.
+        factor = line.wide(factor) * (share if is_one_hot else 1) * (1 if sample_weight is None else sample_weight)
+    counts = _counts(ids, sample_weight, options)
+    if is_one_hot and class_weights is not None:
+        counts = (share != 0) if counts is None else counts & (share != 0)
+    if denominator is not None:
+        factor = factor * (1 / line.wide(denominator)).where(denominator != 0, 0)
+        counts = denominator != 0 if counts is None else counts & (denominator != 0)
+    factor = (factor * options.scale).to(logits.dtype)
+
+    z_pull: Symbol | float = 0.0
+    if options.z_loss is not None:
+        logsumexp = _logsumexp(peak, log_mass(line, peak, rest), options).masked_fill(peak == -math.inf, 0)
+        z_pull = 2 * options.z_loss * (logsumexp if is_one_hot else _times(line, share, logsumexp))
+    z, scale = _capped(line, logits, options)
+    shift, rest = peak.masked_fill(peak == -math.inf, 0), rest.masked_fill(peak == math.inf, math.nan)
+    power = line.exp(z - shift, scale)
+    if is_one_hot:
+        assert ids is not None
+        assert counts is not None
+        gap, inverse = gap_or_mass, factor / (rest + 1)
+        # At the peak, `(1 + z_pull) * probability - 1` would cancel.
+        at_class = (z_pull - rest).where(gap == 0, (1 + z_pull) * line.exp(gap) - (rest + 1))
+        at_class = at_class.masked_fill(gap == -math.inf, 0) * inverse
+        slope = (power * (inverse * (1 + z_pull))).masked_fill(_is_class(line, ids, options), at_class)
+    else:
+        mass, q = gap_or_mass, _smoothed(line, ids, target, weight, z, options)
+        pulls = mass + z_pull != 0  # A row with no pull may hold anything.
+        rest = rest.where(pulls, 0)
+        inverse = 1 / (rest + 1)
+        slope = (power * ((mass + z_pull) * inverse)).where(pulls, 0) - q
+        slope = slope.masked_fill(z == shift, (mass - q + z_pull - q * rest) * inverse)
+        slope = (slope * factor).masked_fill(z == -math.inf, 0)
+    if options.softcap is not None:
+        bend = z * (1 / options.softcap)
+        slope = (slope * (1 - bend) * (1 + bend)).masked_fill(slope == 0, 0)
+    if counts is None:
+        return slope
+    line.needed_only_if(counts)
+    return slope.where(counts, 0)
+
+
+@program
+def summary(
+    line: Line,
+    logits: Elements,
+    ids: PerLine | None,
+    target: Elements | None,
+    weight: PerPosition | None,
+    options: Options,
+) -> Record:
+    """Returns what stands for one shard's classes of a row."""
+    return _summarise(line, logits, ids, target, weight, options)
+
+
+@program
+def row_losses_from_summaries(
+    line: Line,
+    peaks: Elements,
+    rests: Elements,
+    masses: Elements,
+    gaps: Elements,
+    ids: PerLine | None,
+    class_weights: Lookup | None,
+    sample_weight: PerLine | None,
+    options: Options,
+) -> tuple[PrecisePerLine, Record]:
+    """Runs along the shards, and gives the results of `row_losses`."""
+    scale = 1.0 if options.softcap is not None else options.scale
+    peak, rest, drops = merge_exponentials(line, peaks, rests, scale)
+    row = _Row(peak, rest, line.sum(masses), line.sum(gaps + _times(line, masses, drops)))
+    return _conclude(line, row, ids, class_weights, sample_weight, options)

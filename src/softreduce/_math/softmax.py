@@ -1,0 +1,63 @@
+"""Softmax, log-softmax and logsumexp. A logit of -inf is absent: it has probability 0, and gets no gradient."""
+
+import math
+
+from .._program import Elements, Exponentials, Line, PerLine, Symbol, program
+
+
+def masked(x: Symbol, where: Symbol | None) -> Symbol:
+    return x if where is None else x.where(where, -math.inf)
+
+
+def inverse_mass(exponentials: Exponentials) -> Symbol:
+    mass = exponentials.mass()
+    return 1 / mass.masked_fill(mass == 0, 1)
+
+
+def log_mass(line: Line, peak: Symbol, rest: Symbol) -> Symbol:
+    """A logit of +inf makes it NaN, so that loss scaling sees the overflow."""
+    return line.log1p(rest).masked_fill(peak == math.inf, math.nan)
+
+
+@program
+def softmax(line: Line, x: Elements, where: Elements | None, scale: float) -> Elements:
+    exponentials = line.exponentials(masked(x, where), scale, for_log=False)
+    result = exponentials.power * inverse_mass(exponentials)
+    # Filling last stops whatever gradient arrives at an absent entry, even NaN.
+    return result.masked_fill(result == 0, 0) if line.is_differentiated else result
+
+
+@program
+def softmax_gradient(line: Line, result: Elements, grad: Elements, scale: float) -> Elements:
+    is_absent = result == 0
+    grad = grad.masked_fill(is_absent, 0)
+    return ((grad - line.sum(result * grad)) * result * scale).masked_fill(is_absent, 0)
+
+
+@program
+def log_softmax(line: Line, x: Elements, where: Elements | None, scale: float) -> Elements:
+    exponentials = line.exponentials(masked(x, where), scale, for_log=True)
+    result = exponentials.gap - log_mass(line, exponentials.peak, exponentials.rest())
+    return result.masked_fill(result == -math.inf, -math.inf) if line.is_differentiated else result
+
+
+@program
+def log_softmax_gradient(line: Line, result: Elements, grad: Elements, scale: float) -> Elements:
+    is_absent = result == -math.inf
+    grad = grad.masked_fill(is_absent, 0)
+    return ((grad - line.exp(result) * line.sum(grad)) * scale).masked_fill(is_absent, 0)
+
+
+@program
+def logsumexp(line: Line, x: Elements, where: Elements | None) -> PerLine:
+    exponentials = line.exponentials(masked(x, where), 1.0, for_log=True)
+    return exponentials.peak + line.log1p(exponentials.rest())
+
+
+@program
+def logsumexp_gradient(line: Line, x: Elements, where: Elements | None, grad: PerLine) -> Elements:
+    x = masked(x, where)
+    exponentials = line.exponentials(x, 1.0, for_log=False)
+    if line.is_differentiated:
+        grad = grad.masked_fill(exponentials.mass() == 0, 0)
+    return (exponentials.power * (grad * inverse_mass(exponentials))).masked_fill(x == -math.inf, 0)

@@ -1,0 +1,51 @@
+"""Scores and weighted sums over edges, which lead from `source` to `groups`."""
+
+from .._engine import Engine
+from .._math import edges, reductions
+from .._types import Array, Partition
+
+
+def aggregate(engine: Engine, weights: Array, values: Array, source: Partition, groups: Partition) -> Array:
+    return engine.run(edges.aggregate, 0, groups, source=source, values=values, weights=weights)
+
+
+def aggregate_backward(
+    engine: Engine, grad: Array, weights: Array, values: Array, source: Partition, groups: Partition
+) -> tuple[Array, Array]:
+    """Returns the gradients of `weights` and `values`."""
+    return engine.run(edges.aggregate_gradients, 0, source, source=groups, grad=grad, weights=weights, values=values)
+
+
+def dot_scores(engine: Engine, query: Array, key: Array, source: Partition, groups: Partition) -> Array:
+    return engine.run(edges.dot_scores, 0, groups, source=source, key=key, query=query)
+
+
+def additive_scores(
+    engine: Engine,
+    query: Array,
+    key: Array,
+    edge: Array | None,
+    attention: Array,
+    source: Partition,
+    groups: Partition,
+    slope: float,
+) -> Array:
+    operands = {"key": key, "query": query, "edge": edge, "attention": attention}
+    return engine.run(edges.additive_scores, 0, groups, source=source, **operands, slope=slope)
+
+
+def additive_backward(
+    engine: Engine,
+    grad: Array,
+    query: Array,
+    key: Array,
+    edge: Array | None,
+    attention: Array,
+    source: Partition,
+    groups: Partition,
+    slope: float,
+) -> tuple[Array, Array]:
+    """Returns the gradient of `query`, and the part of the gradient of `attention` that is linear in `query`."""
+    operands = {"key": key, "query": query, "edge": edge, "attention": attention, "grad": grad}
+    of_query, parts = engine.run(edges.additive_scores_gradient, 0, groups, source=source, **operands, slope=slope)
+    return of_query, engine.run(reductions.total, 0, None, x=parts, is_float=True)[0]

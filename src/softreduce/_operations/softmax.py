@@ -1,0 +1,49 @@
+"""Softmax, logsumexp and entropy of whole axes or groups. A mask has the shape of `x`, and `scale` multiplies `x`."""
+
+from .._engine import Engine
+from .._math import entropy as entropies
+from .._math import softmax as softmaxes
+from .._types import Array, Partition
+
+
+def softmax(
+    engine: Engine,
+    x: Array,
+    mask: Array | None,
+    groups: Partition | None,
+    axis: int,
+    scale: float,
+    log: bool,
+    out: Array | None = None,
+) -> Array:
+    program = softmaxes.log_softmax if log else softmaxes.softmax
+    return engine.run(program, axis, groups, out=None if out is None else [out], x=x, where=mask, scale=scale)
+
+
+def softmax_backward(
+    engine: Engine, grad: Array, result: Array, groups: Partition | None, axis: int, scale: float, log: bool
+) -> Array:
+    program = softmaxes.log_softmax_gradient if log else softmaxes.softmax_gradient
+    return engine.run(program, axis, groups, result=result, grad=grad, scale=scale)
+
+
+def logsumexp(engine: Engine, x: Array, mask: Array | None, groups: Partition | None, axis: int) -> Array:
+    """A whole axis stays, with length 1."""
+    return engine.run(softmaxes.logsumexp, axis, groups, x=x, where=mask)
+
+
+def logsumexp_backward(
+    engine: Engine, grad: Array, x: Array, mask: Array | None, groups: Partition | None, axis: int
+) -> Array:
+    return engine.run(softmaxes.logsumexp_gradient, axis, groups, x=x, where=mask, grad=grad)
+
+
+def entropy(engine: Engine, x: Array, mask: Array | None, groups: Partition | None, axis: int, scale: float) -> Array:
+    """A whole axis stays, with length 1."""
+    return engine.run(entropies.entropy, axis, groups, x=x, where=mask, scale=scale)
+
+
+def entropy_backward(
+    engine: Engine, grad: Array, x: Array, mask: Array | None, groups: Partition | None, axis: int, scale: float
+) -> Array:
+    return engine.run(entropies.entropy_gradient, axis, groups, x=x, where=mask, grad=grad, scale=scale)

@@ -1,0 +1,24 @@
+"""Programs over a line, and the graphs that tracing them gives. This package imports nothing else of softreduce."""
+
+from .graph import FOLDS, Graph, Level, Node, Operand, Output, Role, ancestors, computed_as
+from .line import Exponentials, Line
+from .program import (
+    RECORD_FIELDS,
+    AtSource,
+    Elements,
+    Format,
+    Lookup,
+    PerChannel,
+    PerHead,
+    PerLine,
+    PerPosition,
+    PrecisePerLine,
+    Program,
+    Record,
+    Scalar,
+    flattened,
+    program,
+)
+from .stages import Stage, merge_exponentials, split
+from .symbol import Symbol
+from .tracing import DOUBTED, REFUSED, Tracing
