@@ -71,6 +71,19 @@ def log_softmax_gradient(x, upstream, sign=-1):
     return upstream + sign * softmax(x) * upstream.sum(0)
 
 
+def _surprisal(x):
+    """Returns `-log(p)`, and 0 where `p` is 0."""
+    return np.where(x == -np.inf, 0, -log_softmax(x))
+
+
+def entropy(x):
+    return (softmax(x) * _surprisal(x)).sum(0)
+
+
+def entropy_gradient(x, upstream, sign=-1):
+    return softmax(x) * (_surprisal(x) + sign * entropy(x)) * upstream
+
+
 def _first(x, position):
     return np.arange(len(x)).reshape(-1, *[1] * (x.ndim - 1)) == position
 

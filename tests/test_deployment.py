@@ -39,6 +39,9 @@ class Functions(torch.nn.Module):
             sr.logsumexp(x, 0, keepdims=True),
             sr.group_softmax(x, index),
             sr.group_log_softmax(x, groups),
+            sr.entropy(x, temperature=2.0, where=x > 0),
+            sr.group_entropy(x, index, where=ids),
+            sr.group_entropy(x, groups),
             *[sr.group_reduce(x, index, how) for how in REDUCTIONS],
             sr.group_reduce(x, index, "mean", size=x.shape[0], fill=7),
             sr.group_reduce(index, groups, "max"),
@@ -199,8 +202,12 @@ def test_functions_are_leaves_of_a_symbolic_trace():
     def pool(x, index):
         return sr.group_reduce(sr.softmax(x), index, "max", size=x.shape[0]) + ts.scatter_mean(x, index, 0).sum()
 
+    def spread(x, index):
+        return sr.entropy(x, 0) + sr.group_entropy(x, index, where=x > 0)
+
     x, index, _ = inputs(9, 4)
-    assert_close(torch.fx.symbolic_trace(pool)(x, index), pool(x, index))
+    for function in (pool, spread):
+        assert_close(torch.fx.symbolic_trace(function)(x, index), function(x, index))
 
 
 def test_class_weights_given_as_integers_can_load_fractions():

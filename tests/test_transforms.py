@@ -33,6 +33,10 @@ def nodes(x):
     return x.sin().unflatten(1, (2, 2))
 
 
+def plain_entropy(x, axis=0):
+    return -(x.softmax(axis) * x.log_softmax(axis)).sum(axis)
+
+
 def capped_loss(x):
     z = 2 * torch.tanh(x / 1.5 / 2)
     return functional.cross_entropy(z, INDEX, label_smoothing=0.1) + 0.1 * z.logsumexp(1).square().mean()
@@ -54,6 +58,14 @@ FUNCTIONS = {
     "group_log_softmax": (
         lambda x: sr.group_log_softmax(x, INDEX, size=SIZE),
         lambda x: per_row(torch.log_softmax, x),
+    ),
+    "entropy": (
+        lambda x: sr.entropy(x, temperature=2.0, where=MASK),
+        lambda x: plain_entropy(x[:, [0, 2, 3]] / 2, 1),
+    ),
+    "group_entropy": (
+        lambda x: sr.group_entropy(x, INDEX, size=SIZE, where=SOURCE),
+        lambda x: torch.stack([plain_entropy(x[rows[rows != 4]]) for rows in MEMBERS]),
     ),
     "sum": reduction("sum", lambda x: x.sum(0)),
     "mean": reduction("mean", lambda x: x.mean(0)),

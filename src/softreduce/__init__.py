@@ -5,6 +5,7 @@ from types import ModuleType
 
 from ._attention import dot_product_scores, edge_aggregate, gatv2_scores, graph_attention
 from ._cpu.threads import get_num_threads, set_num_threads
+from ._entropy import entropy, group_entropy
 from ._grouped import group_gather, group_log_softmax, group_reduce, group_softmax
 from ._groups import Groups
 from ._linear import linear_cross_entropy
@@ -20,10 +21,12 @@ __all__ = [
     "cross_entropy",
     "dot_product_scores",
     "edge_aggregate",
+    "entropy",
     "gatv2_scores",
     "get_num_threads",
     "graph_attention",
     "group_cross_entropy",
+    "group_entropy",
     "group_gather",
     "group_log_softmax",
     "group_reduce",

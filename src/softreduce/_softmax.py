@@ -1,6 +1,5 @@
 """Softmax, log-softmax and logsumexp along whole axes."""
 
-import math
 from typing import Any
 
 from ._arguments import (
@@ -10,13 +9,10 @@ from ._arguments import (
     backend_of,
     fx_leaf,
     inverse_temperature,
-    memory_position,
-    one_axis,
     softmax_axes,
 )
+from ._axes import Axes, as_lines, as_mask, broadcast_mask, sorted_axes
 from ._types import Array, Backend
-
-Axes = int | tuple[int, ...] | None
 
 
 @fx_leaf
@@ -70,8 +66,8 @@ def logsumexp(x: Any, axis: Axes = LAST_AXIS, *, keepdims: bool = False, where: 
     """
     backend = backend_of(x)
     x = backend.as_float(backend.as_data(x, "x"))
-    axes = _axes(axis_or_dim(axis, dim), x.ndim)
-    rows, mask, position = _as_rows(backend, x, _mask(backend, where, x), axes)
+    axes = sorted_axes(axis_or_dim(axis, dim), x.ndim)
+    rows, mask, position = as_lines(backend, x, _mask(backend, where, x), axes)
     result = backend.logsumexp(rows, mask, None, position)
     if keepdims:
         return backend.unbox(result.reshape([1 if k in axes else length for k, length in enumerate(x.shape)]))
@@ -82,8 +78,8 @@ def _normalise(x: Any, axis: Any, temperature: Any, where: Any, out: Any, log: b
     backend = backend_of(x)
     x = backend.as_float(backend.as_data(x, "x"))
     scale = inverse_temperature(temperature, x.dtype)
-    axes = _axes(axis, x.ndim)
-    rows, mask, position = _as_rows(backend, x, _mask(backend, where, x), axes)
+    axes = sorted_axes(axis, x.ndim)
+    rows, mask, position = as_lines(backend, x, _mask(backend, where, x), axes)
     if out is not None:
         _check_out(backend, out, x)
         if len(axes) == 1:
@@ -99,39 +95,8 @@ def _normalise(x: Any, axis: Any, temperature: Any, where: Any, out: Any, log: b
     return out
 
 
-def _axes(axis: Any, ndim: int) -> tuple[int, ...]:
-    if axis is None or (ndim == 0 and axis in (0, -1)):
-        return tuple(range(ndim))
-    if not isinstance(axis, tuple):
-        return (one_axis(axis, ndim),)
-    axes = tuple(sorted({one_axis(each, ndim) for each in axis}))
-    if len(axes) != len(axis):
-        raise ValueError(f"axis is {axis}, which names an axis twice. Name each once.")
-    return axes
-
-
-def _as_rows(backend: Backend, x: Array, mask: Array, axes: tuple[int, ...]) -> tuple[Array, Array, int]:
-    """Returns `x` and `mask` with `axes` merged into one, and its position."""
-    position = memory_position(backend, x, axes[0]) if len(axes) == 1 else min((*axes, x.ndim - len(axes)))
-    if axes == (position,):
-        return x, mask, position
-    places = tuple(range(position, position + len(axes)))
-    x = backend.moveaxis(x, axes, places)
-    end = position + len(axes)
-    shape = (*x.shape[:position], math.prod(x.shape[position:end]), *x.shape[end:])
-    return x.reshape(shape), None if mask is None else backend.moveaxis(mask, axes, places).reshape(shape), position
-
-
 def _mask(backend: Backend, where: Any, x: Array) -> Array:
-    if where is None:
-        return None
-    mask = backend.as_companion(where, x, "where")
-    if backend.kind(mask) != "b":
-        raise TypeError(f"where has dtype {mask.dtype}, but it must hold booleans. Pass a comparison, as in mask != 0.")
-    lengths = zip(reversed(mask.shape), reversed(x.shape), strict=False)
-    if mask.ndim > x.ndim or any(own != 1 and own != wanted for own, wanted in lengths):
-        raise ValueError(f"where has shape {tuple(mask.shape)}, but it must broadcast to x's shape {tuple(x.shape)}.")
-    return mask if not backend.is_exported() and mask.shape == x.shape else backend.broadcast_to(mask, x.shape)
+    return None if where is None else broadcast_mask(backend, as_mask(backend, where, x), x, "x")
 
 
 def _check_out(backend: Backend, out: Any, x: Array) -> None:

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from ._arguments import CLASS_AXIS, LAST_AXIS, UNSET, axis_or_dim, choice, count, softmax_axes
+from ._axes import Axes
 from ._backends import arrays
 from ._linear import linear_cross_entropy
 from ._losses import LOSS_REDUCTIONS, cross_entropy, loss_options
 from ._scripting import scripted_loss, scripted_softmax
-from ._softmax import Axes, log_softmax, softmax
+from ._softmax import log_softmax, softmax
 
 __all__ = ["CrossEntropyLoss", "LinearCrossEntropyLoss", "LogSoftmax", "Softmax"]
 

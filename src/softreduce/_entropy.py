@@ -1,0 +1,92 @@
+"""The entropy of a softmax, along whole axes and within groups."""
+
+from typing import Any
+
+from ._arguments import (
+    FIRST_AXIS,
+    LAST_AXIS,
+    UNSET,
+    axis_or_dim,
+    backend_of,
+    fx_leaf,
+    inverse_temperature,
+    memory_position,
+    one_axis,
+)
+from ._axes import Axes, as_lines, as_mask, broadcast_mask, sorted_axes
+from ._groups import as_partition
+from ._types import Array, Backend
+
+
+@fx_leaf
+def entropy(
+    logits: Any, axis: Axes = LAST_AXIS, *, temperature: float = 1.0, where: Any = None, dim: Axes = UNSET
+) -> Array:
+    """Returns `-sum(p * log(p))` along `axis`, in nats, with `p = softmax(logits / temperature)`.
+
+    It keeps its relative accuracy where one class is nearly certain. With no class left, it is 0.
+
+    Args:
+        logits: Logits of any shape. A logit of -inf adds 0, and one of +inf gives NaN.
+        axis: An axis, a tuple of axes, or None for all of them. `dim` is another name for it.
+        temperature: A positive number that divides the logits.
+        where: Booleans or integers that broadcast to `logits`. False or 0 leaves a logit out, whatever it holds.
+
+    Example:
+        >>> entropy([[1.0, 1.0, 9.0], [50.0, 0.0, 9.0]], where=[1, 1, 0])
+        array([6.93147181e-01, 9.83662422e-21])
+    """
+    backend = backend_of(logits)
+    logits = backend.as_float(backend.as_data(logits, "logits"))
+    scale = inverse_temperature(temperature, logits.dtype)
+    axes = sorted_axes(axis_or_dim(axis, dim), logits.ndim)
+    mask = None
+    if where is not None:
+        mask = broadcast_mask(backend, as_mask(backend, where, logits, takes_integers=True), logits, "logits")
+    lines, mask, position = as_lines(backend, logits, mask, axes)
+    return backend.unbox(backend.entropy(lines, mask, None, position, scale).squeeze(position))
+
+
+@fx_leaf
+def group_entropy(
+    logits: Any,
+    groups: Any,
+    axis: int = FIRST_AXIS,
+    *,
+    size: int | None = None,
+    temperature: float = 1.0,
+    where: Any = None,
+    dim: int = UNSET,
+) -> Array:
+    """Returns the `entropy` of each group of rows, which is 0 for an empty group.
+
+    Args:
+        logits: Logits of any shape, with one row along `axis` for each entry of `groups`.
+        groups: A 1-D index, sorted or not, or a `Groups`.
+        axis: The axis that the groups divide; the result has `size` rows along it. `dim` is another name for it.
+        size: The number of groups. By default, the largest index plus one.
+        temperature: A positive number that divides the logits.
+        where: Booleans or integers, of which False or 0 leaves a logit out, whatever it holds. If it is 1-D and as
+            long as `axis`, it has one entry for each row, even if it would also fit the last axis. Any other
+            broadcasts to `logits`, so pass the shape `(1, columns)` to mask columns.
+
+    Example:
+        >>> group_entropy([3.0, 7.0, 3.0, 5.0], [0, 1, 0, 0], where=[True, True, True, False])
+        array([0.69314718, 0.        ])
+    """
+    backend = backend_of(logits)
+    logits = backend.as_float(backend.as_data(logits, "logits"))
+    axis = one_axis(axis_or_dim(axis, dim), logits.ndim)
+    partition = as_partition(backend, groups, size, logits, logits.shape[axis])
+    scale = inverse_temperature(temperature, logits.dtype)
+    position = memory_position(backend, logits, axis)
+    mask = None if where is None else backend.moveaxis(_mask_of_rows(backend, where, logits, axis), axis, position)
+    result = backend.entropy(backend.moveaxis(logits, axis, position), mask, partition, position, scale)
+    return backend.moveaxis(result, position, axis)
+
+
+def _mask_of_rows(backend: Backend, where: Any, logits: Array, axis: int) -> Array:
+    mask = as_mask(backend, where, logits, takes_integers=True)
+    if mask.ndim == 1 and mask.shape[0] == logits.shape[axis]:
+        mask = mask.reshape(mask.shape[0], *[1] * (logits.ndim - 1 - axis))
+    return broadcast_mask(backend, mask, logits, "logits", remedy=", or have one entry for each row along the axis")
