@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import softreduce as sr
+from softreduce._backends.torch import routing
 from softreduce.compat import pyg, torch_scatter
 
 FOR_SCRIPTS = {f"softreduce::{name}" for name in ("scatter", "module_softmax", "module_loss")}  # They call the others.
@@ -222,6 +223,13 @@ def test_inductor(x):
     assert_close(with_gradient(torch.compile(everything, fullgraph=True), x), with_gradient(everything_plain, x))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_formulas_compile_to_one_graph(x, monkeypatch, dynamic):
+    monkeypatch.delitem(routing.ENGINES, "cpu", raising=False)
+    compiled = torch.compile(lambda x: everything(x), fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    assert_close(with_gradient(compiled, x), with_gradient(everything_plain, x))
+
+
 def test_compiled_graphs_keep_the_kernels(x):
     graphs = []
     torch.compile(sr.softmax, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)(x)
@@ -270,7 +278,7 @@ def test_opcheck(x):
         sr.Groups.from_ptr(PTR).index.sum()
         sr.cross_entropy(x, functional.one_hot(INDEX, 4))
     defined = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("softreduce::")}
-    assert {each.name() for each in calls} == defined - FOR_SCRIPTS
+    assert {each.name() for each in calls} == defined - FOR_SCRIPTS - {"softreduce::sort_index"}  # See gpu/.
     for operator, arguments in calls.items():
         arguments = [each.detach() if torch.is_tensor(each) else each for each in arguments]
         arguments[0].requires_grad_(arguments[0].is_floating_point() and "backward" not in operator.name())

@@ -96,6 +96,10 @@ class Symbol:
     def __ne__(self, other: Value) -> "Symbol":  # type: ignore[override]
         return _compare("ne", self, other)
 
+    def logical_not(self) -> "Symbol":
+        """The spelling of `~` for programs, since Dynamo cannot follow that operator when they run on tensors."""
+        return ~self
+
     def abs(self) -> "Symbol":
         return apply("abs", self)
 

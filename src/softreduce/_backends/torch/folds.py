@@ -10,7 +10,7 @@ from ..._shapes import resized
 from ..._types import Partition
 from .indices import index_of
 from .routing import is_exported
-from .tensors import widest_float
+from .tensors import astype, widest_float
 
 
 class Folds:
@@ -21,9 +21,20 @@ class Folds:
         self.index = None if groups is None else index_of(groups)
         self.size = 1 if groups is None else groups.size
         self.table_shape = resized(shape, axis, self.size)
+        self.is_exported = is_exported()
+
+    def expanded(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """An exported program must expand even what has the shape in its example."""
+        return x if not self.is_exported and x.shape == shape else x.expand(shape)
+
+    def as_table(self, x: Tensor) -> Tensor:
+        """Gives a value for each line its axes. The older ONNX exporter can freeze the sizes of a needless reshape."""
+        is_table = x.ndim == len(self.shape) and (self.is_exported or x.shape == self.table_shape)
+        return x if is_table else x.reshape(self.table_shape)
 
     def along_axis(self, vector: Tensor) -> Tensor:
-        return vector.reshape(vector.shape[0], *[1] * (len(self.shape) - 1 - self.axis))
+        later_axes = len(self.shape) - 1 - self.axis
+        return vector.reshape(vector.shape[0], *[1] * later_axes) if later_axes else vector
 
     def positions(self) -> Tensor:
         return self.along_axis(torch.arange(self.length, device=self.like.device))
@@ -39,9 +50,9 @@ class Folds:
         return self.along_axis(ones.new_zeros((self.size,)).scatter_add(0, self.index, ones))
 
     def sum(self, x: Tensor) -> Tensor:
-        wide = (x.to(widest_float(x)) if x.is_floating_point() else x).expand(self.shape)
+        wide = self.expanded(astype(x, widest_float(x)) if x.is_floating_point() else x, self.shape)
         if self.index is None:
-            return wide.sum(self.axis, keepdim=True).to(x.dtype)
+            return astype(wide.sum(self.axis, keepdim=True), x.dtype)
         return wide.new_zeros(self.table_shape).scatter_add(self.axis, self._index_of_elements(), wide).to(x.dtype)
 
     def spread(self, table: Tensor) -> Tensor:
@@ -58,13 +69,19 @@ class Folds:
         if self.index is not None:
             start = x.new_full(self.table_shape, empty)
             return start.scatter_reduce(self.axis, self._index_of_elements(), x, "amax" if largest else "amin")
-        if is_exported() or self.length == 0:
+        if self.is_exported or self.length == 0:
             x = self._padded(x, empty)
         return x.amax(self.axis, keepdim=True) if largest else x.amin(self.axis, keepdim=True)
 
-    def first_extreme(self, x: Tensor, *, largest: bool) -> Tensor:
-        """Returns the position of each first extreme or NaN, and the length of the axis for an empty group."""
-        x = x.detach()
+    def first_extreme(self, x: Tensor, *, largest: bool, empty: float) -> tuple[Tensor, Tensor]:
+        """Returns each first extreme or NaN and its position: `empty` and the axis length for an empty group."""
+        if self.index is None and not self.is_exported and self.length != 0:  # Runtimes differ on ties and NaN.
+            extreme, position = x.max(self.axis, keepdim=True) if largest else x.min(self.axis, keepdim=True)
+            return extreme, position
+        position = self._position_of_extreme(x.detach(), largest)
+        return self.pick(x, position, empty), position
+
+    def _position_of_extreme(self, x: Tensor, largest: bool) -> Tensor:
         is_nan = x != x
         first_nan = self._first(is_nan)
         x = x.masked_fill(is_nan, 0)
@@ -96,7 +113,7 @@ class Folds:
     def product(self, x: Tensor) -> Tensor:
         """Multiplies neighbours in rounds. Unlike `scatter_reduce`, this has every derivative right at zeros."""
         assert self.index is not None
-        if is_exported():  # The number of rounds would depend on the length.
+        if self.is_exported:  # The number of rounds would depend on the length.
             return x.new_ones(self.table_shape).scatter_reduce(self.axis, self._index_of_elements(), x, "prod")
         index, order = self.index.sort(stable=True)
         x = x.index_select(self.axis, order)

@@ -16,7 +16,7 @@ from .folds import Folds
 from .indices import checked_ids, counts_of, index_of
 from .lines import TensorLine, Value
 from .routing import is_exported
-from .tensors import accumulator, widest_float
+from .tensors import accumulator, astype, widest_float
 
 
 class Formulas:
@@ -36,26 +36,36 @@ class Formulas:
         out: Sequence[Tensor | None] | None = None,
         **arguments: Any,
     ) -> Any:
-        like = arguments[program.first]
-        line = TensorLine(
-            Folds(like, data_shape(program, like.shape, axis, groups), axis, groups), self.is_differentiated
-        )
-        values = dict(arguments)
-        for name, role in program.roles.items():
-            if (x := arguments[name]) is not None:
-                is_widened = x.is_floating_point() and not program.copies_bits
-                values[name] = _placed(line, x.to(accumulator(x.dtype)) if is_widened else x, role, source)
-        returned = program.function(line, **values)
+        like, evaluated = arguments[program.first], self.evaluate(program, axis, groups, source, arguments)
         results = []
         for at, placement in enumerate(program.results):
-            result = _taken(line.folds, returned[at] if program.returns_tuple else returned, placement.role)
+            result = torch.stack(evaluated[at]) if placement.role is Role.RECORD else evaluated[at].contiguous()
             if result.is_floating_point() and not placement.is_precise:
-                result = result.to(like.dtype)
+                result = astype(result, like.dtype)
             if out is not None and (memory := out[at]) is not None:
                 memory.view(-1)[: result.numel()].copy_(result.reshape(-1))
                 result = memory
             results.append(result)
         return tuple(results) if program.returns_tuple else results[0]
+
+    def evaluate(
+        self, program: Program, axis: int, groups: Partition | None, source: Partition | None, arguments: dict[str, Any]
+    ) -> list[Any]:
+        """Returns each result as it was computed, in any dtype and strides, and a record as a list of its fields."""
+        like = arguments[program.first]
+        folds = Folds(like, data_shape(program, like.shape, axis, groups), axis, groups)
+        line, values = TensorLine(folds, self.is_differentiated), dict(arguments)
+        for name, role in program.roles.items():
+            if (x := arguments[name]) is not None:
+                is_widened = x.is_floating_point() and not program.copies_bits
+                values[name] = _placed(line, astype(x, accumulator(x.dtype)) if is_widened else x, role, source)
+        if torch.compiler.is_dynamo_compiling():
+            for name, x in arguments.items():
+                if isinstance(x, tuple):
+                    values[name] = _with_shared_integers(line, x)
+        returned = program.function(line, **values)
+        results = returned if program.returns_tuple else [returned]
+        return [_taken(folds, results[at], placement.role) for at, placement in enumerate(program.results)]
 
     def empty(self, like: Tensor, shape: Sequence[int], format: str | None = None) -> Tensor:
         return like.new_empty(shape, dtype=getattr(torch, format) if format else None)
@@ -72,7 +82,7 @@ def _placed(line: TensorLine, x: Tensor, role: Role, source: Partition | None) -
     if role is Role.ELEMENTS:
         return line.elements(x)
     if role is Role.PER_LINE:
-        return line.table(x.reshape(folds.table_shape))
+        return line.table(folds.as_table(x))
     if role is Role.RECORD:
         fields = x.reshape(-1)[: x.numel() // RECORD_FIELDS * RECORD_FIELDS].view(RECORD_FIELDS, *folds.table_shape)
         return tuple(line.table(field) for field in fields)
@@ -86,14 +96,20 @@ def _placed(line: TensorLine, x: Tensor, role: Role, source: Partition | None) -
     return line.shared(x.reshape(()) if role is Role.SCALAR else x)
 
 
-def _taken(folds: Folds, value: Any, role: Role) -> Tensor:
+def _with_shared_integers(line: TensorLine, options: Any) -> Any:
+    """Dynamo cannot compare a `Value` with an integer that it keeps symbolic, such as the number of classes."""
+    zero = line.folds.like.new_zeros((), dtype=torch.int64)
+    return type(options)(*[line.shared(zero + each) if type(each) is int else each for each in options])
+
+
+def _taken(folds: Folds, value: Any, role: Role) -> Any:
     if role is Role.RECORD:
-        return torch.stack([_taken(folds, field, Role.PER_LINE) for field in value])
+        return [_taken(folds, field, Role.PER_LINE) for field in value]
     assert isinstance(value, Value)
     if role is Role.PER_LINE:
-        return value.tensor.expand(folds.table_shape).contiguous()
+        return folds.expanded(value.tensor, folds.table_shape)
     elements = value.at(int(Level.ELEMENT))
-    return elements.squeeze(2) if role is Role.PER_HEAD else elements.expand(folds.shape).contiguous()
+    return elements.squeeze(2) if role is Role.PER_HEAD else folds.expanded(elements, folds.shape)
 
 
 FORMULAS = Formulas(is_differentiated=True)
@@ -126,30 +142,28 @@ def cross_entropy(
         target = FORMULAS.checked_ids(target, classes, options.ignore_index)
     # A weight may be so small that the gradient, which meets its inverse first, needs the wide type.
     weight, sample_weight = (x if x is None else x.to(widest_float(x)) for x in (weight, sample_weight))
-    row_losses, record = FORMULAS.run(
-        losses.row_losses,
-        axis,
-        groups,
-        logits=logits,
-        **targets_of(logits, target, weight, None, axis),
-        class_weights=torch.nn.functional.pad(weight, (0, 1)) if has_ids and weight is not None else None,
-        sample_weight=sample_weight,
-        options=options_of(options, classes, groups=groups),
-    )
-    flat = {"losses": row_losses.reshape(-1), "shares": record[0].reshape(-1)}
-    total, denominator = FORMULAS.run(losses.total_loss, 0, None, **flat, is_mean=reduction == "mean")
+    arguments = {
+        "logits": logits,
+        **targets_of(logits, target, weight, shard=None, axis=axis),
+        "class_weights": torch.nn.functional.pad(weight, (0, 1)) if has_ids and weight is not None else None,
+        "sample_weight": sample_weight,
+        "options": options_of(options, classes, groups=groups),
+    }
+    row_losses, (shares, *_) = FORMULAS.evaluate(losses.row_losses, axis, groups, source=None, arguments=arguments)
+    arguments = {"losses": row_losses.reshape(-1), "shares": shares.reshape(-1), "is_mean": reduction == "mean"}
+    total, denominator = FORMULAS.evaluate(losses.total_loss, axis=0, groups=None, source=None, arguments=arguments)
     loss = total.reshape(()) if reduction != "none" else row_losses if groups is not None else row_losses.squeeze(axis)
-    return loss.to(dtype), denominator.to(dtype)
+    return astype(loss, dtype).contiguous(), astype(denominator, dtype)
 
 
 def cross_entropy_backward(grad: Tensor, state: Tensor | None, logits: Tensor, *rest: Any) -> Tensor:
     """The gradient's own program starts from the state, through which autograd could not reach the logits."""
-    return _pull_back(lambda logits: cross_entropy(logits, *rest)[0], logits, grad)
+    return _vjp(lambda logits: cross_entropy(logits, *rest)[0], logits, grad)
 
 
 def reduce_backward(grad: Tensor, x: Tensor, groups: Partition, axis: int, how: str, ddof: float) -> Tensor:
-    return _pull_back(lambda x: _operations.reduce(FORMULAS, x, groups, axis, how, 0.0, ddof), x, grad)
+    return _vjp(lambda x: _operations.reduce(FORMULAS, x, groups, axis, how, 0.0, ddof), x, grad)
 
 
-def _pull_back(function: Callable[[Tensor], Tensor], x: Tensor, grad: Tensor) -> Tensor:
+def _vjp(function: Callable[[Tensor], Tensor], x: Tensor, grad: Tensor) -> Tensor:
     return torch.func.vjp(function, x)[1](grad)[0]

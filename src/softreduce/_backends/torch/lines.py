@@ -29,7 +29,10 @@ class Value:
         return self.folds.spread(self.tensor) if (self.level, level) == (_LINE, _ELEMENT) else self.tensor
 
     def apply(self, function: Callable[..., Tensor], *others: Any) -> "Value":
-        level = max([self.level] + [each.level for each in others if isinstance(each, Value)])
+        level = self.level
+        for each in others:
+            if isinstance(each, Value) and each.level > level:
+                level = each.level
         arguments = [each.at(level) if isinstance(each, Value) else each for each in others]
         return Value(self.folds, function(self.at(level), *arguments), level)
 
@@ -62,8 +65,10 @@ class Value:
     def __neg__(self) -> "Value":
         return self.apply(torch.neg)
 
-    def __invert__(self) -> "Value":
+    def logical_not(self) -> "Value":
         return self.apply(torch.logical_not)
+
+    __invert__ = logical_not
 
     def __lt__(self, other: Any) -> "Value":
         return self.apply(torch.lt, other)
@@ -96,7 +101,9 @@ class Value:
         return condition.apply(torch.where, self, other)
 
     def masked_fill(self, condition: "Value", value: Any) -> "Value":
-        return condition.apply(torch.where, value, self)
+        if isinstance(value, Value):
+            return condition.apply(torch.where, value, self)
+        return self.apply(torch.masked_fill, condition, value)  # `where` would first make a tensor of the number.
 
     def to(self, dtype: torch.dtype) -> "Value":
         return self if dtype == self.dtype else self.apply(lambda x: x.to(dtype))
@@ -114,8 +121,8 @@ class _Exponentials:
             self.gap = (x - self.peak.masked_fill(self.peak == -math.inf, 0)) * scale
             self.power = line.exp(self.gap)
             return
-        top = folds.first_extreme(x.tensor, largest=True)
-        peak = line.table(folds.pick(x.tensor, top, -math.inf))
+        highest, top = folds.first_extreme(x.tensor, largest=True, empty=-math.inf)
+        peak = line.table(highest)
         self._is_top = (line.position == line.table(top)) & (x > -math.inf)
         shift = peak.masked_fill(peak == -math.inf, 0)
         # Through the shift, the peak's gradient is 1 less the others': exact if it dominates, and cancelling if not.
@@ -171,16 +178,16 @@ class TensorLine:
         return self.table(self.folds.product(x.tensor))
 
     def product_of_others(self, x: Value) -> Value:
-        product, pull_back = torch.func.vjp(self.folds.product, x.tensor)[:2]
-        return self.elements(pull_back(torch.ones_like(product))[0])
+        product, vjp = torch.func.vjp(self.folds.product, x.tensor)[:2]
+        return self.elements(vjp(torch.ones_like(product))[0])
 
     def extreme(self, x: Value, *, largest: bool, empty: float) -> Value:
         return self.first_extreme(x, largest=largest, empty=empty, nowhere=self.folds.length)[0]
 
     def first_extreme(self, x: Value, *, largest: bool, empty: float, nowhere: int) -> tuple[Value, Value]:
         """`nowhere` is always the length of the axis."""
-        top = self.folds.first_extreme(x.tensor, largest=largest)
-        return self.table(self.folds.pick(x.tensor, top, empty)), self.table(top)
+        extreme, position = self.folds.first_extreme(x.tensor, largest=largest, empty=empty)
+        return self.table(extreme), self.table(position)
 
     def exponentials(self, x: Value, scale: float, *, for_log: bool) -> _Exponentials:
         return _Exponentials(self, x, scale, for_log)
