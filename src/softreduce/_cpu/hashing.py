@@ -5,50 +5,52 @@ import math
 import numpy as np
 
 from .._shapes import next_power_of_two
-from .kernel import Kernel
-from .pointers import Pointer
+from .jit.builder import Builder, Value
+from .jit.pointers import Pointer
+from .runtime.kernel import HandWritten
 
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_MIXER = 0x9E3779B97F4A7C15
 _MOST_PROBES = 200
 
 
-@Kernel
+@HandWritten
 def _number(
-    _: int,
+    code: Builder,
+    _: Value,
     words: Pointer,
-    width: int,
-    length: int,
     slots: Pointer,
-    bits: int,
-    trial: int,
     firsts: Pointer,
     numbers: Pointer,
+    width: Value,
+    length: Value,
+    bits: Value,
+    trial: Value,
 ) -> None:
     """Slots hold a number plus 1. `firsts` gets each number's first row, after their count: 0 if it gave up."""
-    count, most = 0, 1 << (bits - 1)
-    for row in range(length):
-        if row == trial and row - count < 256:  # So few repeats mean that about half of all keys are distinct.
-            return
-        mixed = np.uint64(0)
-        for at in range(row * width, (row + 1) * width):
-            mixed = (mixed ^ np.uint64(words[at])) * _MIXER
-            mixed ^= mixed >> np.uint64(32)
-        home, number = np.int64(mixed * _MIXER >> np.uint64(64 - bits)), 0
-        for probe in range(_MOST_PROBES + 1):
-            if count == most or probe == _MOST_PROBES:
-                return
-            slot = (home + probe) & (2 * most - 1)
-            number = slots[slot]
-            if number == 0:
-                number = count = count + 1
-                slots[slot], firsts[count] = count, row
-            differences = 0
-            for at in range(width):
-                differences |= words[firsts[number] * width + at] ^ words[row * width + at]
-            if differences == 0:
-                break
-        numbers[row] = number - 1
-    firsts[0] = count
+    count, next_row, gave_up = code.variable(0), code.variable(0), code.variable(False, "bool")
+    most = bits.like(1) << (bits - 1)
+    for __ in code.repeat_while(lambda: (next_row.value < length) & ~gave_up.value):
+        row, mixed = next_row.value, code.variable(0)
+        for at in code.range(row * width, (row + 1) * width):
+            mixed.value = (mixed.value ^ words[at]) * _MIXER
+            mixed.value ^= mixed.value.shift_in_zeros(32)
+        first_slot = (mixed.value * _MIXER).shift_in_zeros(64 - bits)
+        probe, differences = code.variable(0), code.variable(1)
+        # So few repeats at the trial mean that about half of all keys are distinct.
+        gave_up.value = (count.value == most) | ((row == trial) & (row - count.value < 256))
+        for __ in code.repeat_while(lambda: (differences.value != 0) & ~gave_up.value):  # noqa: B023
+            slot = (first_slot + probe.value) & (2 * most - 1)
+            with code.when(slots[slot] == 0):
+                count.value += 1
+                slots[slot], firsts[count.value] = count.value, row
+            number, differences.value = slots[slot], 0
+            for at in code.range(0, width):
+                differences.value |= words[firsts[number] * width + at] ^ words[row * width + at]
+            numbers[row] = number - 1
+            probe.value += 1
+            gave_up.value = probe.value == _MOST_PROBES
+        next_row.value += 1
+    firsts[0] = gave_up.value.select(0, count.value)
 
 
 def number_rows(keys: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
@@ -57,17 +59,6 @@ def number_rows(keys: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
     most = next_power_of_two(len(keys) // 3)
     slots, firsts = np.zeros(2 * most, np.int32 if most < 2**30 else np.int64), np.zeros(most + 1, np.int64)
     numbers, words = np.empty(len(keys), np.int64), keys.view(np.uint8).view(f"i{word}")
-    _number(
-        1,
-        0,
-        keys,
-        words,
-        keys.itemsize // word,
-        len(keys),
-        slots,
-        most.bit_length(),
-        16 * math.isqrt(len(keys)),
-        firsts,
-        numbers,
-    )
+    trial = 16 * math.isqrt(len(keys))
+    _number(1, 0, keys, (words, slots, firsts, numbers), keys.itemsize // word, len(keys), most.bit_length(), trial)
     return firsts[1 : firsts[0] + 1] if firsts[0] else None, numbers

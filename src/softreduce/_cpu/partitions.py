@@ -1,123 +1,39 @@
-"""Checks a partition, and derives from it what the kernels need: counts, a pointer, a sort or an index."""
+"""Checks a partition, and derives from it what the loops need: counts, a pointer, a sort or an index."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import _errors
 from .._shapes import ceil_div
 from .._types import Array, Partition
-from . import memory
-from .kernel import Kernel
-from .lines import ORDER_PADDING
-from .pieces import Cuts, cut
-from .pointers import Pointer, load, store
-from .settings import register_lanes
-from .threads import threads_for
-from .vectors import VectorType, cast, fold, maximum, minimum, select
+from . import sorting
+from .runtime import memory
+from .runtime.threads import threads_for
+from .sorting import ROWS_PER_TASK
 
-_ROWS_PER_TASK = 2**14
-_LANES = 2 * register_lanes("int64")
-_IDS, _ONE = VectorType("int64", _LANES), VectorType("int64", 1)
+ORDER_PADDING = 16  # How far ahead ordered rows are fetched.
+
+_NO_COPY = np.empty(0, np.int32)
 
 
-@Kernel
-def _scan(task: int, ids: Pointer, length: int, findings: Pointer, copy: Pointer) -> None:
-    """Finds the lowest id, the highest, and whether they ever fall, and copies them if asked to."""
-    start = task * _ROWS_PER_TASK
-    stop = start + _ROWS_PER_TASK if start + _ROWS_PER_TASK < length - 1 else length - 1
-    last = ids[stop]
-    low, high, falls = cast(_IDS, last), cast(_IDS, last), cast(_IDS, 0)
-    for row in range(start, stop, _LANES):
-        here, following = load(_IDS, ids + row, stop - row, last), load(_IDS, ids + row + 1, stop - row, last)
-        low, high, falls = minimum(low, here), maximum(high, here), select(following < here, 1, falls)
-        store(copy + row, here, stop - row)
-    copy[stop] = last
-    store(findings + 3 * task, fold(minimum, low, _ONE), 1)
-    store(findings + 3 * task + 1, fold(maximum, high, _ONE), 1)
-    store(findings + 3 * task + 2, fold(maximum, falls, _ONE), 1)
+def order_format(length: int) -> str:
+    return "int32" if length < 2**31 else "int64"
 
 
-@Kernel
-def _find_bounds(task: int, index: Pointer, length: int, size: int, ptr: Pointer) -> None:
-    """Writes the pointer of a sorted index, with no branch to mispredict at each group's end."""
-    start = task * _ROWS_PER_TASK
-    stop = start + _ROWS_PER_TASK if start + _ROWS_PER_TASK < length else length
-    # The group that goes on past the task's last row is left to a later task.
-    first, last = index[start] if start else 0, index[stop] if stop < length else size
-    for group in range(first, last):
-        ptr[group + 1] = 0
-    for row in range(start, stop):
-        if index[row] == last:
-            break
-        ptr[index[row] + 1] = row + 1
-    end = start
-    for group in range(first, last):
-        end = ptr[group + 1] if ptr[group + 1] > end else end
-        ptr[group + 1] = end
-
-
-@Kernel
-def _count(task: int, index: Pointer, length: int, size: int, chunks: int, counts: Pointer) -> None:
-    counts = counts + task * size
-    for group in range(size):
-        counts[group] = 0
-    for row in range(length * task // chunks, length * (task + 1) // chunks):
-        counts[index[row]] += 1
-
-
-@Kernel
-def _allot(_: int, counts: Pointer, size: int, chunks: int, ptr: Pointer) -> None:
-    """Turns each chunk's counts into the places where its rows go."""
-    place = 0
-    for group in range(size):
-        ptr[group] = place
-        cell = group
-        while cell < chunks * size:
-            place, counts[cell] = place + counts[cell], place
-            cell += size
-    ptr[size] = place
-
-
-@Kernel
-def _place(task: int, index: Pointer, length: int, size: int, chunks: int, places: Pointer, order: Pointer) -> None:
-    places = places + task * size
-    for row in range(length * task // chunks, length * (task + 1) // chunks):
-        group = index[row]
-        place = places[group]
-        places[group] = place + 1
-        order[place] = row
-
-
-@Kernel
-def _expand(task: int, ptr: Pointer, size: int, span: int, index: Pointer) -> None:
-    first = task * span
-    last = first + span if first + span < size else size
-    for group in range(first, last):
-        for row in range(ptr[group], ptr[group + 1], _LANES):
-            store(index + row, cast(_IDS, group), ptr[group + 1] - row)
-
-
-class Segments:
+class Segments(NamedTuple):
     """Group `g` has the rows `order[ptr[g]:ptr[g + 1]]`, in rising order. Sorted groups have no `order`."""
 
-    def __init__(self, ptr: np.ndarray, order: np.ndarray | None) -> None:
-        self.ptr, self.order = ptr, order
-        self._hubs: dict[tuple[int, int], Cuts] = {}
-
-    def hubs(self, limit: int, piece: int) -> Cuts:
-        """Cuts the groups of more than `limit` rows into pieces."""
-        if (limit, piece) not in self._hubs:
-            # Each of them holds a multiple of the limit.
-            groups = self.ptr.searchsorted(np.arange(0, self.ptr[-1], limit), "right") - 1
-            groups = np.unique(groups[self.ptr[groups + 1] - self.ptr[groups] > limit])
-            self._hubs[limit, piece] = cut(groups, self.ptr[groups], self.ptr[groups + 1], piece)
-        return self._hubs[limit, piece]
+    ptr: np.ndarray
+    order: np.ndarray | None
 
 
-class Plan:
-    """A checked partition. Each other form of it is derived on first use, and then kept."""
+class CheckedGroups:
+    """A partition whose values are safe to follow. Each other form of it is derived on first use, and then kept."""
 
     def __init__(self, source: Array, is_pointer: bool, size: int, length: int, is_sorted: bool) -> None:
         self.size, self.length, self.is_sorted = size, length, is_sorted
+        self.outline = (size, length, is_sorted)  # All that the plan of a loop depends on.
         self._like = source
         self._index = None if is_pointer else source
         self._segments = Segments(memory.as_array(source).astype(np.int64, copy=False), None) if is_pointer else None
@@ -126,8 +42,10 @@ class Plan:
     def index(self) -> Array:
         if self._index is None:
             index = np.empty(self.length, np.int32 if self.size < 2**31 else np.int64)
-            span = ceil_div(_ROWS_PER_TASK * self.size + 1, self.length + self.size + 1)
-            _expand(ceil_div(self.size, span), self.length, self._like, self.segments().ptr, self.size, span, index)
+            span = ceil_div(ROWS_PER_TASK * self.size + 1, self.length + self.size + 1)
+            sorting.expand(
+                ceil_div(self.size, span), self.length, self._like, (self.segments().ptr, index), self.size, span
+            )
             self._index = index
         return self._index
 
@@ -148,26 +66,28 @@ class Plan:
     def _find_bounds(self) -> Segments:
         ptr = np.empty(self.size + 1, np.int64) if self.length else np.zeros(self.size + 1, np.int64)
         ptr[0] = 0
-        tasks = ceil_div(self.length, _ROWS_PER_TASK)
-        _find_bounds(tasks, self.length, self._like, self._index, self.length, self.size, ptr)
+        tasks = ceil_div(self.length, ROWS_PER_TASK)
+        sorting.find_bounds(tasks, self.length, self._like, (self._index, ptr), self.length, self.size)
         return Segments(ptr, None)
 
     def _count_chunks(self) -> np.ndarray:
         # Counts and a stable sort come out the same for any number of chunks.
-        chunks = min(self.length // (2 * self.size + _ROWS_PER_TASK), 16) or 1
+        chunks = min(self.length // (2 * self.size + ROWS_PER_TASK), 16) or 1
         if chunks > 1:
             chunks = min(chunks, threads_for(self.length, not memory.is_array(self._like)))
-        counts = np.empty((chunks, self.size), np.int32 if self.length < 2**31 else np.int64)
-        _count(chunks, self.length, self._like, self._index, self.length, self.size, chunks, counts)
+        counts = np.empty((chunks, self.size), order_format(self.length))
+        sorting.count(chunks, self.length, self._like, (self._index, counts), self.length, self.size, chunks)
         return counts
 
     def _sort(self) -> Segments:
         places = self._count_chunks()
         chunks = len(places)
-        ptr, order = np.empty(self.size + 1, np.int64), np.empty(self.length + 2 * ORDER_PADDING, places.dtype)
+        ptr, order = np.empty(self.size + 1, np.int64), np.empty(self.length + 3 * ORDER_PADDING, places.dtype)
         order[self.length :] = 0
-        _allot(1, 0, self._like, places, self.size, chunks, ptr)
-        _place(chunks, self.length, self._like, self._index, self.length, self.size, chunks, places, order)
+        sorting.allot(1, 0, self._like, (places, ptr), self.size, chunks)
+        sorting.place_rows(
+            chunks, self.length, self._like, (self._index, places, order), self.length, self.size, chunks
+        )
         return Segments(ptr, order)
 
 
@@ -176,14 +96,15 @@ def _survey(ids: Array, copy: Array = None) -> tuple[int, int, bool]:
     length = ids.shape[0]
     if length == 0:
         return 0, -1, True
-    tasks = ceil_div(length, _ROWS_PER_TASK)
+    tasks = ceil_div(length, ROWS_PER_TASK)
     findings = np.empty(3 * tasks, np.int64)
-    _scan(tasks, length // 2, ids, ids, length, findings, copy)
+    arrays = (ids, findings, _NO_COPY if copy is None else copy)
+    sorting.scan(tasks, length // 2, ids, arrays, length, int(copy is not None))
     found = findings.tolist()
     return min(found[::3]), max(found[1::3]), not any(found[2::3])
 
 
-def _check_index(index: Array, size: int | None, name: str, copies: bool = False) -> Plan:
+def _check_index(index: Array, size: int | None, name: str, copies: bool = False) -> CheckedGroups:
     index = memory.contiguous(index)
     copy = memory.empty(index, index.shape, "int32") if copies else None
     low, high, is_sorted = _survey(index, copy)
@@ -194,10 +115,10 @@ def _check_index(index: Array, size: int | None, name: str, copies: bool = False
         _errors.check_inferred_size(size, index.shape[0], name)
     if copies:
         index = copy if high < 2**31 else index + 0
-    return Plan(index, False, size, index.shape[0], is_sorted)
+    return CheckedGroups(index, False, size, index.shape[0], is_sorted)
 
 
-def plan_of(groups: Partition) -> Plan:
+def plan_of(groups: Partition) -> CheckedGroups:
     """Checks the partition on first use."""
     if groups.plan is None:
         if groups.index is not None:
@@ -206,7 +127,7 @@ def plan_of(groups: Partition) -> Plan:
             ptr = memory.contiguous(groups.ptr)
             if _survey(ptr) != (0, groups.length, True):
                 _errors.check_ptr(memory.as_array(ptr), groups.length)
-            groups.plan = Plan(ptr, True, groups.size, groups.length, True)
+            groups.plan = CheckedGroups(ptr, True, groups.size, groups.length, True)
     return groups.plan
 
 

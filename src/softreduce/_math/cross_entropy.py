@@ -118,7 +118,7 @@ def _summarise(
     gap = exponentials.sum_of_gaps(is_class)
     mass = line.wide(1.0).to(z.dtype) if options.first_class is None else line.sum(is_class.to(z.dtype))
     # Only where the class is the peak can the loss be nearly 0, and there the others' sum is exactly the rest.
-    rest = exponentials.mass(only=is_class.logical_not()) + (mass * line.exp(gap) - 1)
+    rest = exponentials.mass(only=~is_class) + (mass * line.exp(gap) - 1)
     return _Row(exponentials.peak, rest.masked_fill(rest < 0, 0), mass, gap)
 
 
@@ -206,9 +206,11 @@ def gradient(
     share = _share(line, gap_or_mass, ids, class_weights, options)
     factor = row_grad if total_grad is None else total_grad
     assert factor is not None
-    if class_weights is not None or sample_weight is not None:  # A weight may be as tiny as the denominator.
-        factor = line.wide(factor) * line.wide(share if is_one_hot else 1.0)
-        factor = factor if sample_weight is None else factor * line.wide(sample_weight)
+    # A weight may be as tiny as the denominator, whose inverse then needs the wide type.
+    if sample_weight is not None:
+        factor = factor * line.wide(sample_weight)
+    if is_one_hot and class_weights is not None:
+        factor = factor * line.wide(share)
     counts = _counts(ids, sample_weight, options)
     if is_one_hot and class_weights is not None:
         counts = (share != 0) if counts is None else counts & (share != 0)

@@ -1,6 +1,6 @@
 """Programs over a line, and the graphs that tracing them gives. This package imports nothing else of softreduce."""
 
-from .graph import FOLDS, Graph, Level, Node, Operand, Output, Role, ancestors, computed_as
+from .graph import FOLDS, Graph, Level, Node, Operand, Output, Role, ancestors, computed_as, graph_of
 from .line import Exponentials, Line
 from .program import (
     RECORD_FIELDS,

@@ -158,7 +158,7 @@ class Output(NamedTuple):
 
 
 class Graph:
-    """What to write, and how to compute it. Make one with `graph`, so that equal graphs share their kernels.
+    """What to write, and how to compute it. Make one with `graph_of`, so that equal graphs share their kernels.
 
     Attributes:
         needed: If not None, a line for which this is false may be skipped: its elements' outputs are then 0, and its
@@ -193,5 +193,5 @@ class Graph:
 
 
 @functools.cache
-def graph(outputs: tuple[Output, ...], needed: Node | None) -> Graph:
+def graph_of(outputs: tuple[Output, ...], needed: Node | None) -> Graph:
     return Graph(outputs, needed)

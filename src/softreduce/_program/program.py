@@ -5,7 +5,7 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
-from .graph import Graph, Level, Operand, Output, Role, computed_as, graph, load
+from .graph import Graph, Level, Operand, Output, Role, computed_as, graph_of, load
 from .symbol import Symbol
 from .tracing import TracedLine, Tracing
 
@@ -135,4 +135,4 @@ def _trace(program: Program, kinds: tuple[tuple[str, Any], ...], tracing: Tracin
             is_data = program.copies_bits or value.dtype.startswith("float")
             format = "int64" if not is_data else computed_as(like) if placement.is_precise else like
             outputs.append(Output(Operand(f"result{at}", placement.role, format, field), value.node))
-    return graph((*outputs, *line.flags()), line.needed)
+    return graph_of((*outputs, *line.flags()), line.needed)

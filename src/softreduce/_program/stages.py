@@ -8,7 +8,21 @@ import functools
 import math
 from typing import NamedTuple
 
-from .graph import FOLDS, Carried, Graph, Level, Node, Operand, Output, Role, ancestors, graph, load, substitute
+from .graph import (
+    FOLDS,
+    Carried,
+    Graph,
+    Level,
+    Node,
+    Operand,
+    Output,
+    Role,
+    ancestors,
+    graph_of,
+    load,
+    node,
+    substitute,
+)
 from .line import Line
 from .symbol import Symbol, Value
 from .tracing import fold, scaled, shift_of
@@ -40,13 +54,13 @@ def split(whole: Graph, carries: bool) -> tuple[list[Stage], Graph | None]:
 
     Args:
         carries: Whether a piece can be read twice, from cache. A maximum then shares its stage with the sums that
-            `Exponentials` scales by it.
+            `Exponentials` scales by it. Otherwise rows arrive one at a time, and their sums are kept in float64.
     """
     stage_of: dict[Node, int] = {}
     for each in whole.nodes:
         stage_of[each] = max((stage_of[argument] for argument in each.arguments), default=0) + (each.op in FOLDS)
         if carries and isinstance(each.attribute, Carried):
-            others = ancestors(each.arguments, lambda node, peak=each.attribute.peak: node is peak)  # type: ignore[misc]
+            others = ancestors(each.arguments, {each.attribute.peak}.__contains__)
             later = [stage_of[x] + 1 for x in others if x.op in FOLDS and x is not each.attribute.peak]
             stage_of[each] = max([stage_of[each.attribute.peak], *later])
     last = max((stage_of[each] for each in whole.folds), default=0)
@@ -54,7 +68,7 @@ def split(whole: Graph, carries: bool) -> tuple[list[Stage], Graph | None]:
     known: dict[Node, Node] = {}
     stages = []
     for number in range(min(1, last), last + 1):
-        partials = _Partials(known, stage_of, number)
+        partials = _Partials(known, stage_of, number, widens=not carries)
         merged = {each: partials.merged(each) for each in whole.folds if stage_of[each] == number}
         later_terms = [each.arguments[0] for each in whole.folds if stage_of[each] > number]
         later_outputs = [each.value for each in (whole.element_outputs if number == last else whole.outputs)]
@@ -66,11 +80,11 @@ def split(whole: Graph, carries: bool) -> tuple[list[Stage], Graph | None]:
             saved[value] = load(operand)
         outputs = [Output(each.operand, substitute(each.value, known | merged)) for each in outputs]
         if outputs:
-            partial = graph(tuple(partials.outputs), whole.needed) if partials.outputs else None
-            stages.append(Stage(partial, graph(tuple(outputs), None)))
+            partial = graph_of(tuple(partials.outputs), whole.needed) if partials.outputs else None
+            stages.append(Stage(partial, graph_of(tuple(outputs), None)))
         known |= saved
     finals = tuple(Output(each.operand, substitute(each.value, known)) for each in whole.element_outputs)
-    return stages, graph(finals, None) if finals else None
+    return stages, graph_of(finals, None) if finals else None
 
 
 def _known_so_far(roots: list[Node], known: dict[Node, Node], stage_of: dict[Node, int], number: int) -> list[Node]:
@@ -86,16 +100,18 @@ def _known_so_far(roots: list[Node], known: dict[Node, Node], stage_of: dict[Nod
 class _Partials:
     """The tables of one stage's partial folds, and the rules that merge them."""
 
-    def __init__(self, known: dict[Node, Node], stage_of: dict[Node, int], number: int) -> None:
-        self._known, self._stage_of, self._number = known, stage_of, number
+    def __init__(self, known: dict[Node, Node], stage_of: dict[Node, int], number: int, widens: bool) -> None:
+        self._known, self._stage_of, self._number, self._widens = known, stage_of, number, widens
         self._tables: dict[Node, Symbol] = {}
         self.outputs: list[Output] = []
 
     def _parts(self, of: Node) -> Symbol:
         if of not in self._tables:
-            name = f"partial{len(self.outputs)}"
-            self.outputs.append(Output(Operand(name, Role.PER_LINE, of.dtype), substitute(of, self._known)))
-            self._tables[of] = Symbol(load(Operand(name, Role.ELEMENTS, of.dtype)))
+            name, value = f"partial{len(self.outputs)}", substitute(of, self._known)
+            if self._widens and (of.op, of.dtype) == ("sum", "float32"):
+                value = node("sum", [node("cast", value.arguments, "float64")], "float64")
+            self.outputs.append(Output(Operand(name, Role.PER_LINE, value.dtype), value))
+            self._tables[of] = Symbol(load(Operand(name, Role.ELEMENTS, value.dtype)))
         return self._tables[of]
 
     def merged(self, of: Node) -> Node:

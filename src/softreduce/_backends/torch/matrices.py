@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._cpu import memory
+from ... import _cpu
+from ..._types import FORMATS
 
 
 def is_on_cpu(x: Tensor) -> bool:
@@ -14,7 +15,7 @@ def is_on_cpu(x: Tensor) -> bool:
 
 
 def empty(like: Tensor, shape: Any, dtype: torch.dtype) -> Tensor:
-    return memory.empty(like, shape, memory.FORMATS[dtype]) if like.is_cpu else like.new_empty(shape, dtype=dtype)
+    return _cpu.empty(like, shape, FORMATS[dtype]) if like.is_cpu else like.new_empty(shape, dtype=dtype)
 
 
 def zeros(like: Tensor, shape: Any, dtype: torch.dtype) -> Tensor:

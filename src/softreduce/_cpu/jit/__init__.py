@@ -1,0 +1,1 @@
+"""Writes LLVM IR, compiles it, and keeps the machine code."""

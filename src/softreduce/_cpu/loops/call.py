@@ -1,0 +1,53 @@
+"""What a loop is planned from, and what it is then called with."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..._program import Graph, Role
+from ..._types import Array
+from .layout import Strides
+
+
+class Call(NamedTuple):
+    """All that the choice and the plan of a loop depend on."""
+
+    graph: Graph
+    format: str  # Of the data, which decides the number of lanes.
+    shape: tuple[int, ...]  # Of the elements.
+    axis: int
+    strides: dict[str, Strides]  # Of the inputs that have a value for each element. A missing one is contiguous.
+    size: int | None  # The number of groups, or None for a whole axis.
+    is_sorted: bool
+    is_over_edges: bool
+
+    @property
+    def outer(self) -> int:
+        return math.prod(self.shape[: self.axis])
+
+    @property
+    def length(self) -> int:
+        return self.shape[self.axis]
+
+    @property
+    def inner(self) -> int:
+        return math.prod(self.shape[self.axis + 1 :])
+
+
+Named: TypeAlias = dict[str, Any]  # Arrays and numbers, by their names in a graph. A loop may add its own tables.
+
+# Takes the operands, one of the user's arrays, the groups and the edges' sources. The last two may be None.
+Loop: TypeAlias = Callable[[Named, Array, Any, Any], None]
+
+
+def tables_of(graph: Graph) -> list[tuple[str, str]]:
+    """Returns the name and format of each table that one graph of a stage writes for the next."""
+    outputs = [each.operand for each in graph.outputs if each.operand.role is Role.PER_LINE]
+    return [(each.name, each.format) for each in outputs if not each.name.startswith("result")]
+
+
+def add_tables(operands: Named, tables: list[tuple[str, str]], cells: int) -> None:
+    for name, format in tables:
+        operands[name] = np.empty(cells, format)

@@ -1,0 +1,169 @@
+"""Runs a graph on the lines of one `Walk`: a pass for each depth of folds, and one for the elements' outputs."""
+
+from collections.abc import Iterator, Sequence
+
+from ..._program import Graph, Level, Node, Role, ancestors, computed_as
+from ..jit.builder import Value
+from ..jit.pointers import first_lanes
+from ..simd.evaluation import MERGES, Operands, Values, line_values_in
+from .layout import RUN
+from .walks import Step, Strip, Walk
+
+_MOST_SKIPPED_LANES = 8  # More lines than this are seldom all unneeded.
+
+
+def count_passes(graph: Graph) -> int:
+    return graph.depth + bool(graph.element_outputs)
+
+
+class Passes:
+    """Writes the code for one vector's worth of lines.
+
+    Args:
+        strips: The operands that have a value for each element.
+        input_cell: Where the lines lie in the tables that are read, and `output_cell` in those that are written.
+        plane: The distance between the fields of a record.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        operands: Operands,
+        walk: Walk,
+        strips: dict[str, Strip],
+        *,
+        input_cell: Value,
+        output_cell: Value,
+        plane: Value,
+    ) -> None:
+        self.graph, self.operands, self.walk, self.code = graph, operands, walk, walk.code
+        self.strips, self.input_cell, self.output_cell, self.plane = dict(strips), input_cell, output_cell, plane
+        self.lines = Values(operands, self._line_leaf)
+        self.output_names = [each.operand.name for each in graph.element_outputs]
+
+    def write(self) -> None:
+        graph, walk, in_memory = self.graph, self.walk, dict(self.strips)
+        is_staged = walk.tile.direction == "transposed" or (walk.tile.is_short and count_passes(graph) > 1)
+        if is_staged:
+            for name, strip in in_memory.items():
+                self.strips[name] = walk.scratch_for(strip, computed_as(strip.data.format))
+                if name not in self.output_names:
+                    walk.stage(self.strips[name], strip)
+        is_needed = None
+        if graph.needed is not None and walk.line_lanes <= _MOST_SKIPPED_LANES:
+            is_needed = self.lines[graph.needed].any()
+        self.kept = self._kept_exponential()
+        for depth, folds in enumerate(graph.passes()):
+            self._fold(folds, depth, walk.length if is_needed is None else is_needed.select(walk.length, 0))
+        self._write_lines()
+        if graph.element_outputs:
+            for is_computed in [True] if is_needed is None else self.code.branches(is_needed):
+                self._write_elements() if is_computed else self._write_zeros()
+        for name in self.output_names if is_staged else ():
+            walk.unstage(self.strips[name], in_memory[name])
+
+    def _line_leaf(self, node: Node) -> Value:
+        operand, walk = node.operand, self.walk
+        cell = walk.column if operand.role is Role.PER_CHANNEL else self.input_cell + operand.field * self.plane
+        return (self.operands.pointers[operand.name] + cell).load(walk.line_lanes, walk.columns)
+
+    def _kept_exponential(self) -> Node | None:
+        """Returns an exponential of the last fold's pass that can wait in the output, to be scaled there.
+
+        Half precision would round it, and in short groups, loading it back would stall on its store.
+        """
+        graph = self.graph
+        if not graph.folds or len(graph.element_outputs) != 1 or self.walk.tile.is_grouped:
+            return None
+        result, format = graph.element_outputs[0].value, self.strips[self.output_names[0]].data.format
+        for node in ancestors([each.arguments[0] for each in graph.passes()[-1]], _is_per_line):
+            if node.op == "exp" and node.level is Level.ELEMENT and node.dtype == format:
+                rest = ancestors([result], lambda each, kept=node: each is kept or _is_per_line(each))  # type: ignore[misc]
+                # The output may be the input, which is then gone.
+                if node in rest and not any(each.op == "input" and each.level is Level.ELEMENT for each in rest):
+                    return node
+        return None
+
+    def _hoisted(self, roots: Sequence[Node]) -> dict[Node, Value]:
+        """Computes what the roots need of each line, ahead of the loop."""
+        walk = self.walk
+        return {each: walk.spread(self.lines.vector(each, walk.line_lanes)) for each in line_values_in(roots)}
+
+    def _elements(self, step: Step, known: dict[Node, Value]) -> Values:
+        def leaf(node: Node) -> Value:
+            if node.op == "position":
+                return self.walk.position(step, node.dtype)
+            if node.operand.role is Role.PER_POSITION:
+                return self.walk.per_position(self.operands.pointers[node.operand.name], step)
+            return self.walk.read(self.strips[node.operand.name], step).to(node.dtype)
+
+        return Values(self.operands, leaf, known)
+
+    def _fold(self, folds: list[Node], depth: int, length: Value) -> None:
+        code, walk = self.code, self.walk
+        for count in [each for each in folds if each.op == "count"]:
+            self.lines.known[count] = code.convert(walk.length, count.dtype, walk.line_lanes)
+        folds = [each for each in folds if each.op != "count"]
+        is_last, known = depth == self.graph.depth - 1, self._hoisted([each.arguments[0] for each in folds])
+        totals = {each: code.variable(each.start, each.dtype, walk.lanes) for each in folds}
+        in_runs = [] if walk.tile.is_short else [x for x in folds if (x.op, x.dtype) == ("sum", "float32")]
+        for first, last in self._runs(length, bool(in_runs)):
+            runs = totals | {each: code.variable(0, each.dtype, walk.lanes) for each in in_runs}
+            for step in walk.steps(first, last):
+                elements, is_inside = self._elements(step, known), walk.is_inside(step)
+                for name, strip in self.strips.items():
+                    if depth == 0:
+                        walk.look_ahead(strip, step)
+                    elif is_last and not (self.kept and name in self.output_names):
+                        walk.fetch_next(strip, step)
+                for each, total in runs.items():
+                    total.value = self._merged(each, elements, total.value, is_inside)
+                if is_last and self.kept:
+                    walk.write(self.strips[self.output_names[0]], step, elements[self.kept])
+            for each in in_runs:
+                totals[each].value += runs[each].value
+        for each, total in totals.items():
+            self.lines.known[each] = walk.fold(MERGES[each.op], total.value)
+
+    def _merged(self, fold: Node, elements: Values, total: Value, is_inside: Value | None) -> Value:
+        merged = MERGES[fold.op](elements.vector(fold.arguments[0], self.walk.lanes), total)
+        return merged if is_inside is None else is_inside.select(merged, total)
+
+    def _runs(self, length: Value, are_short: bool) -> Iterator[tuple[Value | int, Value]]:
+        if not are_short:
+            yield 0, length
+            return
+        for first in self.code.range(0, length, RUN * self.walk.rows):
+            yield first, (first + RUN * self.walk.rows).minimum(length)
+
+    def _write_lines(self) -> None:
+        walk = self.walk
+        for operand, node in self.graph.line_outputs:
+            value, table = self.lines.vector(node, walk.line_lanes), self.operands.pointers[operand.name]
+            if operand.role is Role.FLAG:
+                with self.code.when((value & first_lanes(self.code, walk.columns, walk.line_lanes)).any()):
+                    table[0] = 1
+            else:
+                (table + (self.output_cell + operand.field * self.plane)).store(value, walk.columns)
+
+    def _write_elements(self) -> None:
+        walk, outputs = self.walk, self.graph.element_outputs
+        known = self._hoisted([each.value for each in outputs])
+        for step in walk.steps(0, walk.length):
+            elements = self._elements(step, known)
+            if self.kept:
+                elements.known[self.kept] = walk.read(self.strips[self.output_names[0]], step)
+            for strip in self.strips.values() if not self.graph.folds else ():
+                walk.look_ahead(strip, step)
+            values = [elements.vector(each.value, walk.lanes) for each in outputs]
+            for name, value in zip(self.output_names, values, strict=True):
+                walk.write(self.strips[name], step, value)
+
+    def _write_zeros(self) -> None:
+        for step in self.walk.steps(0, self.walk.length):
+            for operand, node in self.graph.element_outputs:
+                self.walk.write(self.strips[operand.name], step, self.code.convert(0, node.dtype, self.walk.lanes))
+
+
+def _is_per_line(node: Node) -> bool:
+    return node.level is not Level.ELEMENT

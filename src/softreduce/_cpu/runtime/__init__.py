@@ -1,0 +1,1 @@
+"""Launches kernels: their arguments, their memory and their threads."""

@@ -1,0 +1,83 @@
+"""Kernels: functions that run over numbered tasks, on as many threads as pay off."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._program import Graph, Role
+from ..._types import FORMATS, Array
+from ..jit import compiler
+from ..jit.builder import Builder, Value
+from ..jit.pointers import Pointer
+from . import frames
+from .sharing import run_tasks
+from .threads import WORK_PER_THREAD, threads_for
+
+TASK_WORK = 2**13  # Elements in a task: few enough to share out evenly, and enough to hide the cost of a claim.
+
+Argument = Value | Pointer
+
+_NUMBERS = {"int": frames.INTEGER, "float": frames.FLOAT}
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
+
+
+class Kernel:
+    """Machine code for `write(code, task, *arguments)`.
+
+    Tasks must write to separate places, and be cut by the data alone, so that the result does not depend on the number
+    of threads.
+
+    Args:
+        description: Tells what `write` writes from what any other call does, given the kinds.
+        kinds: For each argument "int", "float", or the format of an array, which arrives as a `Pointer`.
+    """
+
+    def __init__(self, description: str, kinds: Sequence[str], write: Callable[..., None]) -> None:
+        assert len(kinds) <= frames.MOST_ARGUMENTS
+
+        def write_entry(code: Builder) -> None:
+            frame, arguments = Pointer(code.arguments[0], "int64"), list[Argument]()
+            for at, kind in enumerate(kinds):
+                word = frame[at]
+                arguments.append(
+                    word if kind == "int" else word.bitcast() if kind == "float" else Pointer.at(word, kind)
+                )
+            for task in code.range(*code.arguments[1:]):
+                write(code, task, *arguments)
+
+        self._kinds = bytes(_NUMBERS.get(kind, frames.MEMORY) for kind in kinds)
+        self._pack = frames.packer()
+        self._address = compiler.load(f"{description} {list(kinds)}", write_entry)
+        self._entry = _ENTRY(self._address)
+
+    def __call__(self, tasks: int, work: int, like: Array, arguments: tuple[object, ...]) -> None:
+        """Runs the tasks, which touch about `work` elements in all. The kind of `like` decides the thread count."""
+        frame = self._pack(self._kinds, arguments)
+        if tasks > 1 and work >= 2 * WORK_PER_THREAD:
+            on_tensors = not isinstance(like, np.ndarray)
+            threads = threads_for(work, on_tensors)
+            if threads > 1:
+                run_tasks(entry=self._address, frame=frame, tasks=tasks, threads=threads, on_tensors=on_tensors)
+                return
+        self._entry(frame, 0, tasks)
+
+
+def kinds_of(graph: Graph) -> list[str]:
+    return [each.format[:-2] if each.role is Role.NUMBER else each.format for each in graph.operands]
+
+
+class HandWritten:
+    """A kernel that is no graph, for sorting and hashing. It is compiled for each set of dtypes that it meets."""
+
+    def __init__(self, write: Callable[..., None]) -> None:
+        self._write = write
+        self._kernels: dict[tuple[Any, ...], Kernel] = {}
+
+    def __call__(self, tasks: int, work: int, like: Array, arrays: tuple[Array, ...], *integers: int) -> None:
+        dtypes = tuple([each.dtype for each in arrays])
+        if dtypes not in self._kernels:
+            kinds = [*[FORMATS[each] for each in dtypes], *["int"] * len(integers)]
+            self._kernels[dtypes] = Kernel(f"{self._write.__module__}.{self._write.__name__}", kinds, self._write)
+        self._kernels[dtypes](tasks, work, like, arrays + integers)

@@ -1,0 +1,87 @@
+"""Addresses, strides and allocation, for arrays and CPU tensors alike.
+
+Tensors are never viewed as arrays, nor made from them: either would forbid resizing their storage.
+"""
+
+import ctypes
+import functools
+import mmap
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..._types import Array
+from .frames import MEMORY, packer
+
+_HUGE_PAGE = 2**21
+
+
+def is_array(x: Array) -> bool:
+    return isinstance(x, np.ndarray)
+
+
+def address(x: Array) -> int:
+    return int.from_bytes(packer()(bytes([MEMORY]), (x,)), sys.byteorder)  # `x.ctypes.data` takes twice as long.
+
+
+def strides(x: Array) -> tuple[int, ...] | None:
+    """Returns the strides in elements: None for contiguous data, and () where they fall between elements."""
+    if not isinstance(x, np.ndarray):
+        return None if x.is_contiguous() else x.stride()
+    if x.flags.c_contiguous:
+        return None
+    return tuple(stride // x.itemsize for stride in x.strides) if x.flags.aligned else ()
+
+
+def contiguous(x: Array) -> Array:
+    if strides(x) is None:
+        return x
+    if isinstance(x, np.ndarray):
+        return np.ascontiguousarray(x)
+    return empty(x, x.shape).copy_(x.detach())
+
+
+def as_array(x: Array) -> np.ndarray:
+    """Returns integers as an array, for the rare paths that NumPy serves."""
+    return x if isinstance(x, np.ndarray) else x.clone().numpy()
+
+
+def torch_dtype(format: str) -> Any:
+    return getattr(sys.modules["torch"], format)
+
+
+def empty(like: Array, shape: Any, format: str | None = None) -> Array:
+    """Returns contiguous memory of the kind of `like`, and of its dtype unless `format` names another."""
+    if isinstance(like, np.ndarray):
+        return np.empty(shape, format or like.dtype)
+    lengths = shape or ((),)  # Torch reads separate lengths faster than a tuple of them.
+    result = like.new_empty(*lengths, dtype=torch_dtype(format)) if format else like.new_empty(*lengths)
+    if result.nbytes >= 2 * _HUGE_PAGE and sys.platform == "linux":
+        # Page faults would cost more than the kernel. NumPy gives the same advice, and torch does not.
+        start = result.data_ptr() + -result.data_ptr() % mmap.PAGESIZE
+        _madvise()(start, result.data_ptr() + result.nbytes - start, mmap.MADV_HUGEPAGE)
+    return result
+
+
+@functools.cache
+def _madvise() -> Any:
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
+        ("madvise", ctypes.CDLL(None))
+    )
+
+
+def _overlaps(dense: Array, x: Array) -> bool:
+    """Whether the contiguous `dense` may share memory with `x`."""
+    low = high = address(x)
+    steps = x.strides if isinstance(x, np.ndarray) else [stride * x.itemsize for stride in x.stride()]
+    for length, step in zip(x.shape, steps, strict=True):
+        low, high = low + min(0, step * (length - 1)), high + max(0, step * (length - 1))
+    return low < address(dense) + dense.nbytes and address(dense) < high + x.itemsize
+
+
+def can_write_into(out: Array, x: Array) -> bool:
+    """Whether a kernel can put a result for each element of `x` straight into `out`."""
+    if out.dtype != x.dtype or strides(out) is not None:
+        return False
+    return not _overlaps(out, x) or (address(out) == address(x) and strides(x) is None)
