@@ -118,7 +118,7 @@ def _summarise(
     gap = exponentials.sum_of_gaps(is_class)
     mass = line.wide(1.0).to(z.dtype) if options.first_class is None else line.sum(is_class.to(z.dtype))
     # Only where the class is the peak can the loss be nearly 0, and there the others' sum is exactly the rest.
-    rest = exponentials.mass(only=~is_class) + (mass * line.exp(gap) - 1)
+    rest = exponentials.mass(only=is_class.logical_not()) + (mass * line.exp(gap) - 1)
     return _Row(exponentials.peak, rest.masked_fill(rest < 0, 0), mass, gap)
 
 
