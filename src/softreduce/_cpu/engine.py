@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .._engine import RefusedError, data_shape, result_shape
 from .._program import DOUBTED, REFUSED, Format, Graph, Program, Role, Tracing, flattened
 from .._types import FORMATS, Array, Partition
@@ -15,7 +17,7 @@ from .partitions import CheckedGroups, plan_of
 from .runtime import memory
 
 _MOST_RECIPES = 4096
-_COMPILED_IN = (type(None), bool, str)
+_COMPILED_IN = {type(None), bool, str}
 
 
 class _Recipe:
@@ -54,7 +56,6 @@ class _Recipe:
             self.results.append((f"result{at}", result_shape(placement.role, shape, axis, size), format))
         self.copied = [name for name, x in arrays.items() if not are_elements[name] and memory.strides(x) is not None]
         self.flags = [each.operand.name for each in call.graph.outputs if each.operand.role is Role.FLAG]
-        self.has_options = any(isinstance(each, tuple) for each in arguments.values())
         is_empty = all(math.prod(result[1]) == 0 for result in self.results)
         self.loop: Loop = _do_nothing if is_empty or size == 0 else make_loop(call)
 
@@ -67,6 +68,13 @@ class _Recipe:
 
 def _do_nothing(*_: object) -> None:
     pass
+
+
+@functools.lru_cache(maxsize=256)
+def _options(name: str, options: tuple[object, ...]) -> tuple[str, dict[str, Any]]:
+    """Returns what is compiled in of a named tuple, and its fields by their names in a graph."""
+    kinds = [each if type(each) in _COMPILED_IN else type(each) for each in options]
+    return repr(kinds), flattened({name: options})
 
 
 _recipes: dict[tuple[object, ...], _Recipe] = {}
@@ -84,14 +92,19 @@ def run(
 ) -> Any:
     like, lines = arguments[program.first], None if groups is None else plan_of(groups)
     kinds: list[object] = [program, axis, like.shape, lines and lines.outline, *arguments]
-    for value in arguments.values():
+    operands = arguments
+    for name, value in arguments.items():
         kind = type(value)
-        if kind is float or kind is int:
-            kinds.append(kind)
-        elif kind in _COMPILED_IN:
+        if kind in _COMPILED_IN:
             kinds.append(value)
+        elif kind is float or kind is int:
+            kinds.append(kind)
+        elif kind is np.ndarray:
+            kinds += (value.dtype, value.flags.c_contiguous or memory.strides(value))
         elif isinstance(value, tuple):
-            kinds.append(tuple([each if type(each) in _COMPILED_IN else type(each) for each in value]))
+            option_kinds, numbers = _options(name, value)
+            kinds.append(option_kinds)
+            operands = operands | numbers
         else:
             kinds += (value.dtype, memory.strides(value))
     key = tuple(kinds)
@@ -101,7 +114,6 @@ def run(
             _recipes.clear()
         recipe = _recipes[key] = _Recipe(program, axis, lines, source is not None, arguments)
 
-    operands = flattened(arguments) if recipe.has_options else arguments
     for name in recipe.copied:
         operands[name] = memory.contiguous(operands[name])
     results = []

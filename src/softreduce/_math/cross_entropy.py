@@ -71,7 +71,7 @@ def _smoothed(
     return q if weight is None else q * weight
 
 
-def _is_one_hot(ids: Symbol | None, options: Options) -> bool:
+def is_one_hot(ids: object, options: Options) -> bool:
     return ids is not None and options.smoothing is None
 
 
@@ -110,7 +110,7 @@ def _summarise(
 ) -> _Row:
     z, scale = _capped(line, logits, options)
     exponentials = line.exponentials(z, scale, for_log=True)
-    if not _is_one_hot(ids, options):
+    if not is_one_hot(ids, options):
         q = _smoothed(line, ids, target, weight, z, options)
         return _Row(exponentials.peak, exponentials.rest(), line.sum(q), exponentials.sum_of_gaps(q))
     assert ids is not None
@@ -130,9 +130,13 @@ def _conclude(
     sample_weight: Symbol | None,
     options: Options,
 ) -> tuple[Symbol, tuple[Symbol, Symbol, Symbol, Symbol]]:
-    """Returns the row's loss, and the record from which the mean and the gradient follow."""
+    """Returns the row's loss, and the record from which the mean and the gradient follow.
+
+    The record has the row's share of the denominator, its peak and rest, and its mass. A one-hot row has the power of
+    its class in place of the mass, or -1 if that class is absent.
+    """
     share, logarithm = _share(line, row.mass, ids, class_weights, options), log_mass(line, row.peak, row.rest)
-    if _is_one_hot(ids, options):
+    if is_one_hot(ids, options):
         loss = _times(line, share, logarithm - row.gaps)
     else:
         loss = _times(line, row.mass, logarithm) - row.gaps
@@ -144,7 +148,9 @@ def _conclude(
         loss = loss.where(_is_kept(ids, options), 0)
     if sample_weight is not None:
         loss, share = _times(line, sample_weight, loss), sample_weight * share
-    return loss, (share, row.peak, row.rest, row.gaps if _is_one_hot(ids, options) else row.mass)
+    if not is_one_hot(ids, options):
+        return loss, (share, row.peak, row.rest, row.mass)
+    return loss, (share, row.peak, row.rest, line.exp(row.gaps).masked_fill(row.gaps == -math.inf, -1))
 
 
 def _finite_if_unused(line: Line, logits: Symbol, is_used: Symbol, counts: Symbol | None) -> Symbol:
@@ -186,6 +192,60 @@ def total_loss(line: Line, losses: Elements, shares: Elements, *, is_mean: bool)
     return total, denominator
 
 
+def _upstream(
+    line: Line, weight: Symbol, row_grad: Symbol | None, total_grad: Symbol | None, denominator: Symbol | None
+) -> tuple[Symbol, Symbol]:
+    """Returns what multiplies a row's slopes, and whether the row counts."""
+    grad = row_grad if total_grad is None else total_grad
+    assert grad is not None
+    if denominator is None:
+        return weight * grad, weight != 0
+    # The inverse of a tiny denominator would overflow, so the equally tiny weights take part of it.
+    lift = line.wide(2.0**64).where(denominator.abs() < 1e-20, 1)
+    return (weight * lift) * (grad / (denominator * lift)), (weight != 0) & (denominator != 0)
+
+
+def _z_slope(line: Line, peak: Symbol, rest: Symbol, options: Options) -> Symbol:
+    """Returns the slope of the z-loss along the logsumexp."""
+    assert options.z_loss is not None
+    return 2 * options.z_loss * _logsumexp(peak, log_mass(line, peak, rest), options).masked_fill(peak == -math.inf, 0)
+
+
+def _through_softcap(slope: Symbol, z: Symbol, options: Options) -> Symbol:
+    if options.softcap is None:
+        return slope
+    bend = z * (1 / options.softcap)
+    return (slope * (1 - bend) * (1 + bend)).masked_fill(slope == 0, 0)
+
+
+@program
+def one_hot_gradient(
+    line: Line,
+    logits: Elements,
+    ids: PerLine,
+    record: Record,
+    row_grad: PerLine | None,
+    total_grad: Scalar | None,
+    denominator: Scalar | None,
+    options: Options,
+) -> Elements:
+    """Takes the upstream gradient of each row or of their total, and for a mean its denominator."""
+    weight, peak, rest, class_power = record
+    factor, counts = _upstream(line, weight, row_grad, total_grad, denominator)
+    line.needed_only_if(counts)
+    factor = factor * options.scale / (rest.masked_fill(peak == math.inf, math.nan) + 1)
+    # Where the class is the peak, `probability - 1` would cancel.
+    at_class, elsewhere = (-rest).where(class_power == 1, class_power - (rest + 1)), factor
+    if options.z_loss is not None:
+        z_slope = _z_slope(line, peak, rest, options)
+        at_class, elsewhere = at_class + z_slope * class_power, factor * (1 + z_slope)
+    at_class = at_class.masked_fill(class_power < 0, 0) * factor
+    z, scale = _capped(line, logits, options)
+    power = line.exp(z - peak.masked_fill(peak == -math.inf, 0), scale)
+    slope = (power * elsewhere).masked_fill(_is_class(line, ids, options), at_class)
+    return _through_softcap(slope, z, options).where(counts, 0)
+
+
 @program
 def gradient(
     line: Line,
@@ -201,54 +261,25 @@ def gradient(
     denominator: Scalar | None,
     options: Options,
 ) -> Elements:
-    """Takes the upstream gradient of each row or of their total, and for a mean its denominator."""
-    (_, peak, rest, gap_or_mass), is_one_hot = record, _is_one_hot(ids, options)
-    share = _share(line, gap_or_mass, ids, class_weights, options)
-    factor = row_grad if total_grad is None else total_grad
-    assert factor is not None
-    # A weight may be as tiny as the denominator, whose inverse then needs the wide type.
-    if sample_weight is not None:
-        factor = factor * line.wide(sample_weight)
-    if is_one_hot and class_weights is not None:
-        factor = factor * line.wide(share)
-    counts = _counts(ids, sample_weight, options)
-    if is_one_hot and class_weights is not None:
-        counts = (share != 0) if counts is None else counts & (share != 0)
-    if denominator is not None:
-        factor = factor * (1 / line.wide(denominator)).where(denominator != 0, 0)
-        counts = denominator != 0 if counts is None else counts & (denominator != 0)
-    factor = (factor * options.scale).to(logits.dtype)
-
-    z_pull: Symbol | float = 0.0
-    if options.z_loss is not None:
-        logsumexp = _logsumexp(peak, log_mass(line, peak, rest), options).masked_fill(peak == -math.inf, 0)
-        z_pull = 2 * options.z_loss * (logsumexp if is_one_hot else _times(line, share, logsumexp))
-    z, scale = _capped(line, logits, options)
-    shift, rest = peak.masked_fill(peak == -math.inf, 0), rest.masked_fill(peak == math.inf, math.nan)
-    power = line.exp(z - shift, scale)
-    if is_one_hot:
-        assert ids is not None
-        assert counts is not None
-        gap, inverse = gap_or_mass, factor / (rest + 1)
-        # At the peak, `(1 + z_pull) * probability - 1` would cancel.
-        at_class = (z_pull - rest).where(gap == 0, (1 + z_pull) * line.exp(gap) - (rest + 1))
-        at_class = at_class.masked_fill(gap == -math.inf, 0) * inverse
-        slope = (power * (inverse * (1 + z_pull))).masked_fill(_is_class(line, ids, options), at_class)
-    else:
-        mass, q = gap_or_mass, _smoothed(line, ids, target, weight, z, options)
-        pulls = mass + z_pull != 0  # A row with no pull may hold anything.
-        rest = rest.where(pulls, 0)
-        inverse = 1 / (rest + 1)
-        slope = (power * ((mass + z_pull) * inverse)).where(pulls, 0) - q
-        slope = slope.masked_fill(z == shift, (mass - q + z_pull - q * rest) * inverse)
-        slope = (slope * factor).masked_fill(z == -math.inf, 0)
-    if options.softcap is not None:
-        bend = z * (1 / options.softcap)
-        slope = (slope * (1 - bend) * (1 + bend)).masked_fill(slope == 0, 0)
-    if counts is None:
-        return slope
+    """Does the same for all other targets: `sum(q) * softmax - q`."""
+    _, peak, rest, mass = record
+    is_kept = line.wide(1.0).to(mass.dtype) if ids is None else _is_kept(ids, options).to(mass.dtype)
+    row_weight = is_kept if sample_weight is None else is_kept * sample_weight
+    factor, counts = _upstream(line, row_weight, row_grad, total_grad, denominator)
     line.needed_only_if(counts)
-    return slope.where(counts, 0)
+    z_slope: Symbol | None = None
+    if options.z_loss is not None:
+        z_slope = _times(line, _share(line, mass, ids, class_weights, options), _z_slope(line, peak, rest, options))
+    total = mass if z_slope is None else mass + z_slope
+    rest = rest.masked_fill(peak == math.inf, math.nan).where(total != 0, 0)  # A row with no mass may hold anything.
+    inverse, shift = 1 / (rest + 1), peak.masked_fill(peak == -math.inf, 0)
+    z, scale = _capped(line, logits, options)
+    q = _smoothed(line, ids, target, weight, z, options)
+    slope = (line.exp(z - shift, scale) * (total * inverse)).where(total != 0, 0) - q
+    others = mass - q if z_slope is None else mass - q + z_slope
+    slope = slope.masked_fill(z == shift, (others - q * rest) * inverse)  # At the peak, the terms would cancel.
+    slope = (slope * (factor * options.scale)).where(counts & (z != -math.inf), 0)
+    return _through_softcap(slope, z, options)
 
 
 @program

@@ -105,20 +105,24 @@ def cross_entropy_backward(
 ) -> Array:
     """Returns the gradient of the logits, in the contiguous `out` if given, which may be the logits themselves."""
     first, classes = shard or (None, logits.shape[axis])
+    chosen, ids = options_of(options, classes, first, groups), target if target.ndim != logits.ndim else None
+    if programs.is_one_hot(ids, chosen):
+        program, targets = programs.one_hot_gradient, {"ids": ids}
+    else:
+        program, targets = programs.gradient, targets_of(logits, target, weight, shard, axis)
+        targets |= {"class_weights": weight if ids is not None and classes else None, "sample_weight": sample_weight}
     return engine.run(
-        programs.gradient,
+        program,
         axis,
         groups,
         out=None if out is None else [out],
         logits=logits,
-        **targets_of(logits, target, weight, shard, axis),
-        class_weights=weight if target.ndim != logits.ndim and classes else None,
-        sample_weight=sample_weight,
+        **targets,
         record=state,
         row_grad=grad if reduction == "none" else None,
         total_grad=None if reduction == "none" else grad,
         denominator=state[-1:] if reduction == "mean" else None,
-        options=options_of(options, classes, first, groups),
+        options=chosen,
     )
 
 

@@ -227,7 +227,7 @@ class TracedLine:
     def needed_only_if(self, condition: Symbol) -> None:
         if condition.node.depth or condition.node.level is Level.ELEMENT:
             raise TypeError("Whether a line is needed must be known before any of its elements is read.")
-        self.needed = condition.node
+        self.needed = condition.node if condition.node.level is Level.LINE else None
 
     def refuse(self, condition: Symbol) -> None:
         self.flag(REFUSED, condition)

@@ -42,8 +42,11 @@ class Pointer:
     def __setitem__(self, offset: Number, value: Number) -> None:
         (self + offset).store(value if isinstance(value, Value) else self.code.convert(value, computed_as(self.format)))
 
-    def read(self, lanes: int, count: Number | None = None) -> Value:
-        """Loads elements as they are stored. With a `count`, it reads no more than that, and the other lanes are 0."""
+    def read(self, lanes: int, count: Number | None = None, *, is_often_short: bool = False) -> Value:
+        """Loads elements as they are stored. With a `count`, it reads no more than that, and the other lanes are 0.
+
+        A whole vector is faster without a mask, so it takes a branch of its own, unless that would be mispredicted.
+        """
         code = self.code
         if count is None or (isinstance(count, int) and count >= lanes):
             return code.emit(f"load {type_of(self.stored, lanes)}, {self.address}, align 1", self.stored, lanes)
@@ -53,14 +56,14 @@ class Pointer:
             arguments = [self.address, code.convert(1, "int32"), first_lanes(code, count, lanes), zeros]
             return code.call(f"llvm.masked.load.{zeros.suffix}.p0", arguments, self.stored, lanes)
 
-        if target.HAS_FREE_MASKS or not isinstance(count, Value):
+        if not isinstance(count, Value) or (is_often_short and target.HAS_MASK_REGISTERS):
             return masked()
         result = code.variable(zeros)
         for is_whole in code.branches(count >= lanes):
             result.value = self.read(lanes) if is_whole else masked()
         return result.value
 
-    def write(self, raw: Value, count: Number | None = None) -> None:
+    def write(self, raw: Value, count: Number | None = None, *, is_often_short: bool = False) -> None:
         code = self.code
         if count is None or (isinstance(count, int) and count >= raw.lanes):
             code.do(f"store {raw}, {self.address}, align 1")
@@ -70,7 +73,7 @@ class Pointer:
             arguments = [raw, self.address, code.convert(1, "int32"), first_lanes(code, count, raw.lanes)]
             code.call(f"llvm.masked.store.{raw.suffix}.p0", arguments, None)
 
-        if target.HAS_FREE_MASKS or not isinstance(count, Value):
+        if not isinstance(count, Value) or (is_often_short and target.HAS_MASK_REGISTERS):
             masked()
             return
         for is_whole in code.branches(count >= raw.lanes):
@@ -86,11 +89,11 @@ class Pointer:
             halves.narrow(value.to("float32"), self.format) if self.format in halves.FORMATS else value.to(self.stored)
         )
 
-    def load(self, lanes: int, count: Number | None = None) -> Value:
-        return self.decode(self.read(lanes, count))
+    def load(self, lanes: int, count: Number | None = None, *, is_often_short: bool = False) -> Value:
+        return self.decode(self.read(lanes, count, is_often_short=is_often_short))
 
-    def store(self, value: Value, count: Number | None = None) -> None:
-        self.write(self.encode(value), count)
+    def store(self, value: Value, count: Number | None = None, *, is_often_short: bool = False) -> None:
+        self.write(self.encode(value), count, is_often_short=is_often_short)
 
     def prefetch(self, elements: int = 1) -> None:
         """Asks for the cache lines of a later load. Any address is safe."""

@@ -17,8 +17,8 @@ NAME: str = os.environ.get("SOFTREDUCE_CPU_NAME") or llvm.get_host_cpu_name()
 FEATURES: str = os.environ["SOFTREDUCE_CPU_FEATURES"] if "SOFTREDUCE_CPU_FEATURES" in os.environ else _host_features()
 
 _IS_X86 = TRIPLE.startswith("x86")
-HAS_FREE_MASKS = "+avx512bw" in FEATURES  # A masked load or store costs what a whole one does.
-VECTOR_BYTES = 64 if HAS_FREE_MASKS else 32
+HAS_MASK_REGISTERS = "+avx512bw" in FEATURES  # Without them, a masked load or store can cost a branch for each lane.
+VECTOR_BYTES = 64 if HAS_MASK_REGISTERS else 32
 CONVERTS_HALVES = not _IS_X86 or "+f16c" in FEATURES
 
 

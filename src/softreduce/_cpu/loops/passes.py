@@ -7,7 +7,7 @@ from ..jit.builder import Value
 from ..jit.pointers import first_lanes
 from ..simd.evaluation import MERGES, Operands, Values, line_values_in
 from .layout import RUN
-from .walks import Step, Strip, Walk
+from .walks import Along, Step, Strip, Walk
 
 _MOST_SKIPPED_LANES = 8  # More lines than this are seldom all unneeded.
 
@@ -103,7 +103,10 @@ class Passes:
         code, walk = self.code, self.walk
         for count in [each for each in folds if each.op == "count"]:
             self.lines.known[count] = code.convert(walk.length, count.dtype, walk.line_lanes)
-        folds = [each for each in folds if each.op != "count"]
+        for each in folds:
+            if isinstance(walk, Along) and walk.width == 1 and not walk.order and (place := _single_position(each)):
+                self.lines.known[each] = self._term_at(walk, each.arguments[0].arguments[1], self.lines[place])
+        folds = [each for each in folds if each not in self.lines.known]
         is_last, known = depth == self.graph.depth - 1, self._hoisted([each.arguments[0] for each in folds])
         totals = {each: code.variable(each.start, each.dtype, walk.lanes) for each in folds}
         in_runs = [] if walk.tile.is_short else [x for x in folds if (x.op, x.dtype) == ("sum", "float32")]
@@ -126,8 +129,29 @@ class Passes:
             self.lines.known[each] = walk.fold(MERGES[each.op], total.value)
 
     def _merged(self, fold: Node, elements: Values, total: Value, is_inside: Value | None) -> Value:
-        merged = MERGES[fold.op](elements.vector(fold.arguments[0], self.walk.lanes), total)
+        """Leaves out a sum's zeros by a mask, which costs no instruction of its own."""
+        term, lanes = fold.arguments[0], self.walk.lanes
+        if fold.op == "sum" and term.op == "where" and any(map(_is_zero, term.arguments[1:])):
+            condition, if_true, if_false = term.arguments
+            is_taken = elements.vector(condition, lanes) if _is_zero(if_false) else ~elements.vector(condition, lanes)
+            term, is_inside = (
+                (if_true if _is_zero(if_false) else if_false),
+                is_taken if is_inside is None else is_inside & is_taken,
+            )
+        merged = MERGES[fold.op](elements.vector(term, lanes), total)
         return merged if is_inside is None else is_inside.select(merged, total)
+
+    def _term_at(self, walk: Along, term: Node, position: Value) -> Value:
+        """Returns a term at one position of each line, and 0 where the line does not have it."""
+        rows = position.to("int64")
+        is_inside = (rows >= walk.start) & (rows < walk.start + walk.length)
+        known = {each: self.lines[each] for each in line_values_in([term])}
+        result = self.code.variable(0, term.dtype, walk.line_lanes)
+        with self.code.when(is_inside.any()):
+            rows = is_inside.select(rows, walk.start)
+            values = Values(self.operands, lambda node: walk.read_at(self.strips[node.operand.name], rows), known)
+            result.value = is_inside.select(values.vector(term, walk.line_lanes), 0)
+        return result.value
 
     def _runs(self, length: Value, are_short: bool) -> Iterator[tuple[Value | int, Value]]:
         if not are_short:
@@ -149,6 +173,8 @@ class Passes:
     def _write_elements(self) -> None:
         walk, outputs = self.walk, self.graph.element_outputs
         known = self._hoisted([each.value for each in outputs])
+        if self.graph.needed is not None and walk.line_lanes == 1:  # Only a line that is needed gets here.
+            known[self.graph.needed] = self.code.convert(True, "bool")
         for step in walk.steps(0, walk.length):
             elements = self._elements(step, known)
             if self.kept:
@@ -167,3 +193,20 @@ class Passes:
 
 def _is_per_line(node: Node) -> bool:
     return node.level is not Level.ELEMENT
+
+
+def _is_zero(node: Node) -> bool:
+    return node.op == "constant" and node.attribute == 0
+
+
+def _single_position(fold: Node) -> Node | None:
+    """For a sum that takes one element of each line, returns its position. That element can be loaded by itself."""
+    term = fold.arguments[0]
+    if not (fold.op == "sum" and term.op == "where" and term.arguments[0].op == "eq" and _is_zero(term.arguments[2])):
+        return None
+    position, place = term.arguments[0].arguments
+    leaves = [
+        each for each in ancestors([term.arguments[1]], _is_per_line) if not (each.arguments or _is_per_line(each))
+    ]
+    reads_only_elements = all(each.op == "input" and each.operand.role is Role.ELEMENTS for each in leaves)
+    return place if position.op == "position" and place.level is Level.LINE and reads_only_elements else None

@@ -159,7 +159,8 @@ class _Task:
     def _finish(self) -> None:
         code, result = self.code, self.graph.outputs[0].value
         is_done = result is self.fold and _fits_in_result(self.graph)
-        for group in code.range(self.low, self.high) if self.has_spills or not is_done else ():
+        high = (self.state.fetch_add(0) == 0).select(self.low, self.high) if is_done else self.high
+        for group in code.range(self.low, high):
             seen = self.counts[group]
             for has_spilled in code.branches(seen >= _RUN) if self.has_spills else [False]:
                 for column, count in self._columns() if has_spilled or not is_done else ():

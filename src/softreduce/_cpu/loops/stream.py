@@ -4,7 +4,7 @@ Each pass over the rows is a stage. Its folds go into one table for each chunk o
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._program import Graph, Node, Role, split
@@ -15,7 +15,7 @@ from ..jit.pointers import Pointer
 from ..partitions import CheckedGroups
 from ..runtime import memory
 from ..runtime.kernel import TASK_WORK, Kernel, kinds_of
-from ..simd.evaluation import MERGES, Operands, Values
+from ..simd.evaluation import MERGES, Operands, Values, element_inputs
 from ..simd.rows import clamped, load_rows, stretch
 from ..simd.widths import fits_along, lanes_across, register_lanes, rows_in
 from .call import Call, Named, add_tables, tables_of
@@ -46,19 +46,25 @@ class _Rows:
         width = self.inner
         assert isinstance(width, int)
         rows = rows_in(lanes, width)
-        count = rows * width if left is None else left.minimum(rows) * width
+        count = rows * width if left is None else left * width
         groups = [self.index[row + k] for k in clamped(left, rows)]
 
         def leaf(node: Node) -> Value:
             if node.op == "position":
                 return self.code.vector([k // width for k in range(lanes)], node.dtype) + row
             if node.operand.role is Role.ELEMENTS:
-                return self.elements(node.operand.name, row).load(lanes, count)
+                return self.elements(node.operand.name, row).load(lanes, count, is_often_short=True)
             if node.operand.role is Role.PER_POSITION:
                 return stretch((self.operands.pointers[node.operand.name] + row).load(rows, left), width, lanes)
             return load_rows(self._table(node), groups, width, lanes)
 
         return Values(self.operands, leaf), count
+
+    def single_row(self, row: Value) -> Values:
+        """Returns the values of one narrow row, which may not depend on its group."""
+        width = self.inner
+        assert isinstance(width, int)
+        return Values(self.operands, lambda node: self.elements(node.operand.name, row).load(width))
 
     def across(self, row: Value, soon: Value, column: Value, lanes: int) -> Values:
         """Returns the values of part of one row, and asks for the tables' entries of the row `soon`."""
@@ -96,21 +102,40 @@ def _write_folds(graph: Graph, lanes: int, width: int, code: Builder, task: Valu
         for fold, table in tables.items():
             (table + cell).store(code.convert(fold.start, fold.dtype, lanes), cells - cell)
     # Terms are computed a vector at a time, but must enter the tables a row at a time.
-    waiting = {fold: Pointer.on_stack(code, fold.dtype, _BLOCK * lanes) for fold in tables if fold.op != "count"}
+    computed = [fold for fold in tables if not _is_only_loaded(fold.arguments[0])]
+    waiting = {fold: Pointer.on_stack(code, fold.dtype, _BLOCK * lanes) for fold in computed}
     for first in code.range(start, stop, _BLOCK * rows):
         last = (first + _BLOCK * rows).minimum(stop)
-        for row in code.range(first, last, rows):
-            values = data.along(row, last - row, lanes)[0]
-            for operand in [each for each in graph.inputs if each.role is Role.ELEMENTS]:
-                data.elements(operand.name, row, _BLOCK * lanes).prefetch(lanes)
+        for row, left in _vectors(code, first, last, rows) if waiting else ():
+            values = data.along(row, left, lanes)[0]
+            for name in element_inputs(graph):
+                data.elements(name, row, _BLOCK * lanes).prefetch(lanes)
             for fold, terms in waiting.items():
                 (terms + (row - first) * width).store(values.vector(fold.arguments[0], lanes))
         for row in code.range(first, last):
-            cell = index[row] * width
+            cell, loaded = index[row] * width, data.single_row(row)
             for fold, table in tables.items():
-                total = (table + cell).load(width)
-                term = (waiting[fold] + (row - first) * width).load(width) if fold in waiting else total.like(1)
-                (table + cell).store(MERGES[fold.op](term, total))
+                if fold in waiting:
+                    term = (waiting[fold] + (row - first) * width).load(width)
+                else:
+                    term = loaded.vector(fold.arguments[0], width)
+                (table + cell).store(MERGES[fold.op](term, (table + cell).load(width)))
+
+
+def _is_only_loaded(term: Node) -> bool:
+    """Whether a term is a constant, or an element as it is or widened."""
+    term = term.arguments[0] if term.op == "cast" else term
+    is_element = term.op == "input" and term.operand.role is Role.ELEMENTS
+    return term.op == "constant" or (is_element and term.operand.format == term.dtype)
+
+
+def _vectors(code: Builder, first: Value, last: Value, rows: int) -> Iterator[tuple[Value, Value | None]]:
+    """Yields each vector's first row, and for the last, how many rows are left."""
+    whole = last - (last - first) % rows
+    for row in code.range(first, whole, rows):
+        yield row, None
+    with code.when(whole < last):
+        yield whole, last - whole
 
 
 def _write_elements(
@@ -128,8 +153,8 @@ def _write_elements(
             data.elements(operand.name, row, column).store(values.vector(node, lanes), count)
 
     if width:
-        for row in code.range(start, stop, rows_in(lanes, width)):
-            values, count = data.along(row, stop - row, lanes)
+        for row, left in _vectors(code, start, stop, rows_in(lanes, width)):
+            values, count = data.along(row, left, lanes)
             write(values, row, 0, count)
         return
     for row in code.range(start, stop):

@@ -110,7 +110,7 @@ class Walk:
 
     def scratch_for(self, strip: Strip, dtype: str) -> Strip:
         """Columns are copied because their strides are often powers of two, and would evict one another."""
-        memory = Pointer.on_stack(self.code, "int32" if dtype == "bool" else dtype, (STAGED_ROWS + 3) * self.lanes)
+        memory = Pointer.on_stack(self.code, "int32" if dtype == "bool" else dtype, STAGED_ROWS * self.lanes)
         return strip._replace(data=memory, is_staged=True)
 
     def stage(self, scratch: Strip, strip: Strip) -> None:
@@ -135,26 +135,39 @@ class Transposed(Walk):
             for first in self.code.range(0, self.length, 4):
                 yield first.minimum(self.length - 4)
 
+    def _single_elements(self, strip: Strip, scratch: Strip, lines: Number) -> Iterator[tuple[Pointer, Pointer]]:
+        """Yields the two places of each element. Lanes beyond the last line repeat it."""
+        for lane in self.code.range(0, lines):
+            for row in self.code.range(0, self.length):
+                in_strip = strip.data + (lane.minimum(self.columns - 1) * strip.line_stride + row)
+                yield in_strip, scratch.data + (row * self.lanes + lane)
+
     def stage(self, scratch: Strip, strip: Strip) -> None:
-        assert isinstance(self.columns, Value)
-        lines = [strip.data + k * strip.line_stride for k in shuffles.clamped(self.columns, self.lanes)]
-        for first in self._fours():
-            fours = [(line + first).read(4, self.tile.narrow or None) for line in lines]
-            blocks = [strip.data.decode(shuffles.join(fours[k::4])).to(scratch.data.stored) for k in range(4)]
-            for k, column in enumerate(shuffles.transpose_fours(blocks)):
-                (scratch.data + (first + k) * self.lanes).store(column)
+        for is_full in self.code.branches(self.length.like(self.columns) == self.lanes):
+            if not is_full:
+                for in_strip, in_scratch in self._single_elements(strip, scratch, self.lanes):
+                    in_scratch.store(in_strip.load(0))
+                continue
+            for first in self._fours():
+                places = [strip.data + (k * strip.line_stride + first) for k in range(self.lanes)]
+                fours = [place.read(4, self.tile.narrow or None) for place in places]
+                blocks = [strip.data.decode(shuffles.join(fours[k::4])).to(scratch.data.stored) for k in range(4)]
+                for k, column in enumerate(shuffles.transpose_fours(blocks)[: self.tile.narrow or 4]):
+                    (scratch.data + (first + k) * self.lanes).store(column)
 
     def unstage(self, scratch: Strip, strip: Strip) -> None:
-        assert isinstance(self.columns, Value)
-        lines = [strip.data + k * strip.line_stride for k in shuffles.clamped(self.columns, self.lanes)]
-        for first in self._fours():
-            columns = [
-                (scratch.data + (first + k % (self.tile.narrow or 4)) * self.lanes).load(self.lanes) for k in range(4)
-            ]
-            blocks = [strip.data.encode(each) for each in shuffles.transpose_fours(columns)]
-            for k in reversed(range(self.lanes)):  # Backwards, so that the last line overwrites its repetitions.
-                four = blocks[k % 4].shuffle(range(k - k % 4, k - k % 4 + 4))
-                (lines[k] + first).write(four, self.tile.narrow or None)
+        for is_full in self.code.branches(self.length.like(self.columns) == self.lanes):
+            if not is_full:
+                for in_strip, in_scratch in self._single_elements(strip, scratch, self.columns):
+                    in_strip.store(in_scratch.load(0))
+                continue
+            for first in self._fours():
+                places = [scratch.data + (first + k % (self.tile.narrow or 4)) * self.lanes for k in range(4)]
+                columns = shuffles.transpose_fours([place.load(self.lanes) for place in places])
+                blocks = [strip.data.encode(each) for each in columns]
+                for k in range(self.lanes):
+                    four = blocks[k % 4].shuffle(range(k - k % 4, k - k % 4 + 4))
+                    (strip.data + (k * strip.line_stride + first)).write(four, self.tile.narrow or None)
 
 
 class Along(Walk):
@@ -187,13 +200,13 @@ class Along(Walk):
     def read(self, strip: Strip, step: Step) -> Value:
         if self.order is not None:
             return shuffles.load_rows(strip.data, self._ordered_rows(step), self.width, self.lanes)
-        return (strip.data + self._row(step.row) * self.width).load(self.lanes, self._count(step))
+        return (strip.data + self._row(step.row) * self.width).load(self.lanes, self._count(step), is_often_short=True)
 
     def write(self, strip: Strip, step: Step, value: Value) -> None:
         if self.order is not None:
             shuffles.store_rows(strip.data, self._ordered_rows(step), self.width, value)
         else:
-            (strip.data + self._row(step.row) * self.width).store(value, self._count(step))
+            (strip.data + self._row(step.row) * self.width).store(value, self._count(step), is_often_short=True)
 
     def _spread_rows(self, values: Value) -> Value:
         return values.shuffle(row % self.rows for row in self._lane_rows)
@@ -206,7 +219,11 @@ class Along(Walk):
     def per_position(self, table: Pointer, step: Step) -> Value:
         if self.order is not None:
             return self._spread_rows(shuffles.load_rows(table, self._ordered_rows(step), 1, self.rows))
-        return self._spread_rows((table + self._row(step.row)).load(self.rows, step.rows))
+        return self._spread_rows((table + self._row(step.row)).load(self.rows, step.rows, is_often_short=True))
+
+    def read_at(self, strip: Strip, rows: Value) -> Value:
+        """Returns one element of each line, as a line vector. It needs plain rows, and rows that exist."""
+        return (strip.data + rows.lane(0)).load(1)
 
     def fold(self, merge: shuffles.Merge, vector: Value) -> Value:
         return shuffles.fold_rows(merge, vector, self.width)
@@ -237,12 +254,16 @@ class Stacked(Along):
 
     def read(self, strip: Strip, step: Step) -> Value:
         places = [strip.data + (k * strip.line_stride + step.row) for k in self._lines]
-        return shuffles.join([place.load(self.rows, step.rows) for place in places])
+        return shuffles.join([place.load(self.rows, step.rows, is_often_short=True) for place in places])
 
     def write(self, strip: Strip, step: Step, value: Value) -> None:
         for k in reversed(range(MOST_REGISTERS)):  # Backwards, so that the last line overwrites its repetitions.
             place = strip.data + (self._lines[k] * strip.line_stride + step.row)
-            place.store(value.shuffle(range(k * self.rows, (k + 1) * self.rows)), step.rows)
+            place.store(value.shuffle(range(k * self.rows, (k + 1) * self.rows)), step.rows, is_often_short=True)
+
+    def read_at(self, strip: Strip, rows: Value) -> Value:
+        places = [strip.data + (line * strip.line_stride + rows.lane(k)) for k, line in enumerate(self._lines)]
+        return strip.data.decode(shuffles.join([place.read(1) for place in places]))
 
     def fold(self, merge: shuffles.Merge, vector: Value) -> Value:
         return shuffles.fold_within_rows(merge, vector, self.rows)
