@@ -50,10 +50,10 @@ def find_bounds(code: Builder, task: Value, index: Pointer, ptr: Pointer, length
     end = code.variable(stop)
     for _ in code.repeat_while(lambda: (end.value > start) & (index[(end.value - 1).maximum(start)] == last)):
         end.value -= 1
-    for row in code.range(start, end.value):
+    for row in code.range(start, end.value, is_unrolled=True):
         ptr[index[row] + 1] = row + 1
     end.value = start
-    for group in code.range(first, last):
+    for group in code.range(first, last, is_unrolled=True):
         ptr[group + 1] = end.value = ptr[group + 1].maximum(end.value)
 
 
@@ -64,7 +64,7 @@ def count(
     counts += task * size
     for group in code.range(0, size):
         counts[group] = 0
-    for row in code.range(length * task // chunks, length * (task + 1) // chunks):
+    for row in code.range(length * task // chunks, length * (task + 1) // chunks, is_unrolled=True):
         group = index[row]
         counts[group] += 1
 

@@ -40,9 +40,8 @@ def _total(engine: Engine, losses: Array, state: Array, reduction: str) -> Array
     """Returns the sum or mean of flat losses, and completes the state."""
     out = [engine.empty(state, ()), state[-1:]]
     shares = state[: losses.shape[0]]
-    return engine.run(programs.total_loss, 0, None, out=out, losses=losses, shares=shares, is_mean=reduction == "mean")[
-        0
-    ]
+    engine.run(programs.total_loss, 0, None, out=out, losses=losses, shares=shares, is_mean=reduction == "mean")
+    return out[0]
 
 
 def cross_entropy(

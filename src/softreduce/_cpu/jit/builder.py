@@ -11,6 +11,8 @@ from typing import NoReturn, TypeAlias, Union
 _TYPES = {"bool": "i1", "float16": "half", "float32": "float", "float64": "double", "pointer": "ptr"}
 _TYPES |= {f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)}
 
+_UNROLLED = '!0 = distinct !{!0, !1}\n!1 = !{!"llvm.loop.unroll.count", i32 4}'
+
 Number: TypeAlias = Union["Value", float]
 
 
@@ -220,7 +222,7 @@ class Builder:
     def text(self, name: str, result: Value | None) -> str:
         header = f"define i64 @{name}(ptr %a, i64 %b, i64 %c) nounwind {{"
         ending = f"ret {'i64 0' if result is None else result}\n}}"
-        return "\n".join([*self._declarations.values(), header, *self._head, *self._body, ending])
+        return "\n".join([*self._declarations.values(), header, *self._head, *self._body, ending, _UNROLLED])
 
     def _fresh(self) -> str:
         self._count += 1
@@ -294,16 +296,17 @@ class Builder:
             if holds:
                 yield
 
-    def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:
+    def repeat_while(self, condition: Callable[[], Value], *, is_unrolled: bool = False) -> Iterator[None]:
         label = self._fresh()
         self.do(f"br label %{label}.test\n{label}.test:")
         self.do(f"br {condition()}, label %{label}.body, label %{label}.end\n{label}.body:")
         yield
-        self.do(f"br label %{label}.test\n{label}.end:")
+        self.do(f"br label %{label}.test{', !llvm.loop !0' * is_unrolled}\n{label}.end:")
 
-    def range(self, start: Number, stop: Number, step: Number = 1) -> Iterator[Value]:
+    def range(self, start: Number, stop: Number, step: Number = 1, *, is_unrolled: bool = False) -> Iterator[Value]:
+        """Only loops of a few scalar instructions gain from being unrolled."""
         counter = self.variable(start)
-        for _ in self.repeat_while(lambda: counter.value < stop):
+        for _ in self.repeat_while(lambda: counter.value < stop, is_unrolled=is_unrolled):
             at = counter.value
             yield at
             counter.value = at._binary(step, "add nsw")

@@ -112,7 +112,7 @@ def _write_folds(graph: Graph, lanes: int, width: int, code: Builder, task: Valu
                 data.elements(name, row, _BLOCK * lanes).prefetch(lanes)
             for fold, terms in waiting.items():
                 (terms + (row - first) * width).store(values.vector(fold.arguments[0], lanes))
-        for row in code.range(first, last):
+        for row in code.range(first, last, is_unrolled=True):
             cell, loaded = index[row] * width, data.single_row(row)
             for fold, table in tables.items():
                 if fold in waiting:
