@@ -10,7 +10,7 @@ from pathlib import Path
 from .harness import OURS, Row, geometric_mean
 
 _LIBRARIES = (
-    *("numpy", "numba", "torch", "jax", "scipy", "torch_geometric", "torch_scatter"),
+    *("numpy", "llvmlite", "torch", "jax", "scipy", "torch_geometric", "torch_scatter"),
     *("numpy_groupies", "onnxruntime", "transformers"),
 )
 

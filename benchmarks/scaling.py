@@ -20,6 +20,8 @@ _CALLS = {
     "group_reduce, std": "softreduce.group_reduce(x, index, 'std')",
     "graph_attention": "softreduce.graph_attention(x[:, :4], x.reshape(-1, 4, 25), index, index[::-1])",
 }
+_FOUR = "; ".join([*list(_CALLS.values())[:3], "softreduce.group_reduce(x, index, 'mean')"])
+_WIDTHS = "[softreduce.group_softmax(x[:, :width].copy(), index) for width in range(1, 65)]"
 _INPUTS = "x, index = np.ones(({0}, 100), 'float32'), np.random.default_rng(0).integers({0} // 10, size={0})"
 
 
@@ -28,6 +30,11 @@ def cases(seed: int) -> Iterator[Case]:
         for rows in (10**4, 10**5, 10**6):
             yield Case("Growth", f"{name}, {rows} x 100", functools.partial(_grown, call, rows))
     for name, call in _CALLS.items():
+        yield Case("A new process, from start to exit", name, functools.partial(_started, call))
+    for name, call in [
+        ("all four: softmax, loss, grouped softmax and mean", _FOUR),
+        ("group_softmax of each width from 1 to 64", _WIDTHS),
+    ]:
         yield Case("A new process, from start to exit", name, functools.partial(_started, call))
 
 
@@ -44,4 +51,5 @@ def _started(call: str) -> Contest:
         with tempfile.TemporaryDirectory() as folder:
             subprocess.check_call(command, env=os.environ | {"SOFTREDUCE_CACHE_DIR": folder})
 
-    return Contest(lambda: subprocess.check_call(command), {}, {"cold cache": cold})
+    yardsticks = {"cold cache": cold, "import numpy": lambda: subprocess.check_call([*command[:2], "import numpy"])}
+    return Contest(lambda: subprocess.check_call(command), {}, yardsticks)

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import softreduce as sr
-from softreduce._cpu import cache, edition
+from softreduce._cpu.jit import cache, edition
 
 from .processes import FIRST_CALL, start, succeeds
 
@@ -42,8 +42,8 @@ def test_an_edited_helper_is_compiled_again(tmp_path):
     package = shutil.copytree(Path(sr.__file__).parent, tmp_path / "softreduce")
     places = {"PYTHONPATH": tmp_path, "SOFTREDUCE_CACHE_DIR": tmp_path / "cache"}
     assert succeeds(FIRST_CALL, **places)
-    with (package / "_cpu" / "elementary.py").open("a") as file:
-        file.write("\n\n@jitted\ndef exp(x, scale):\n    return x + 2.0\n")
+    with (package / "_cpu" / "simd" / "elementary.py").open("a") as file:
+        file.write("\n\ndef exp(x, scale):\n    return x + 2.0\n")
     assert succeeds(FIRST_CALL.replace("==", "!="), **places)
 
 
@@ -122,7 +122,7 @@ def test_no_cache_where_the_code_cannot_be_listed(root, monkeypatch):
 def test_without_sources(zipped, tmp_path):
     def build(name, addition=""):
         package = copy_of_package(tmp_path / name)
-        with (package / "_cpu" / "elementary.py").open("a") as file:
+        with (package / "_cpu" / "simd" / "elementary.py").open("a") as file:
             file.write(addition)
         compileall.compile_dir(package, ddir="softreduce", legacy=True, quiet=1)
         for source in list(package.rglob("*.py")):
@@ -132,8 +132,8 @@ def test_without_sources(zipped, tmp_path):
 
     first = build("first")
     assert succeeds(f"{FIRST_CALL}; assert softreduce.__file__.endswith('.pyc')", **first)
-    assert succeeds(f"import softreduce._cpu.compiler as compiler; del compiler._compile; {FIRST_CALL}", **first)
-    second = build("second", addition="\n@jitted\ndef exp(x, scale):\n    return x + 2.0\n")
+    assert succeeds(f"import softreduce._cpu.jit.compiler as compiler; del compiler._compile; {FIRST_CALL}", **first)
+    second = build("second", addition="\ndef exp(x, scale):\n    return x + 2.0\n")
     assert succeeds(FIRST_CALL.replace("==", "!="), **second)
 
 

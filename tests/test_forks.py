@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from softreduce._cpu import openmp
+from softreduce._cpu.runtime import openmp
 
 from .processes import PRELUDE, succeeds
 
@@ -38,7 +38,7 @@ def test_forks_before_and_after_the_import(status, tmp_path):
     file.write_text(status or "")
     code = f"""
 def run(borrows):
-    from softreduce._cpu import openmp
+    from softreduce._cpu.runtime import openmp
     if {status is not None}:
         openmp._STATUS = openmp.Path({str(file)!r})
     check(torch.from_numpy)
@@ -64,7 +64,7 @@ def test_a_process_that_nothing_vouches_for_may_be_a_fork(status, tmp_path, monk
 
 def test_forks_while_other_threads_compile_and_run(tmp_path):
     code = """
-from softreduce._cpu import compiler
+from softreduce._cpu.jit import compiler
 compiling, stop, compile_kernel = threading.Event(), threading.Event(), compiler._compile
 compiler._compile = lambda *arguments: (compiling.set(), compile_kernel(*arguments))[1]
 
@@ -86,15 +86,14 @@ stop.set()
     assert succeeds(PRELUDE + code, SOFTREDUCE_NUM_THREADS=3, SOFTREDUCE_CACHE_DIR=tmp_path)
 
 
-@pytest.mark.parametrize("lock", ["numba.core.compiler_lock.global_compiler_lock", "llvmlite.binding.ffi.lib._lock"])
-def test_an_interrupted_fork_while_the_user_compiles(lock, tmp_path):
-    code = f"""
-import llvmlite.binding, numba.core.compiler_lock, softreduce
+def test_an_interrupted_fork_while_the_user_compiles(tmp_path):
+    code = """
+import llvmlite.binding, softreduce
 holding, forking = threading.Event(), threading.Event()
 os.register_at_fork(before=forking.set)
 
 def compile_something_else():
-    with {lock}:
+    with llvmlite.binding.ffi.lib._lock:
         holding.set()
         forking.wait()
         time.sleep(0.2)

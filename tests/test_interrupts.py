@@ -42,7 +42,7 @@ in_child(check)
 @needs_timers
 def test_interrupted_launches_leave_no_worker_behind():
     code = """
-from softreduce._cpu import pool
+from softreduce._cpu.runtime import pool
 import ctypes
 check()
 interrupts = 0
@@ -59,7 +59,7 @@ check()
 @needs_timers
 def test_exit_after_an_interrupted_compilation(tmp_path):
     code = """
-from softreduce._cpu import compiler
+from softreduce._cpu.jit import compiler
 compile_kernel = compiler._compile
 
 def interrupt_and_compile(*arguments):
@@ -91,7 +91,7 @@ atexit.register(check_or_fail)
 
 def test_when_no_thread_can_start():
     code = """
-from softreduce._cpu import pool
+from softreduce._cpu.runtime import pool
 threading.stack_size(2**60)
 check()
 assert not pool._workers

@@ -98,7 +98,7 @@ for dtype, shape, tolerance in [("float16", (37, 9), 1e-3), ("float32", (3, 1001
     powers = np.exp(x.astype(float))
     np.testing.assert_allclose(softreduce.softmax(x), powers / powers.sum(1, keepdims=True), tolerance)
 """
-    assert succeeds(code, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features)
+    assert succeeds(code, SOFTREDUCE_CPU_NAME="x86-64", SOFTREDUCE_CPU_FEATURES=features)
 
 
 def peak_bytes(function):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import softreduce as sr
-from softreduce._cpu import openmp, quota, threads
+from softreduce._cpu.runtime import openmp, quota, threads
 
 MOUNT_2 = "30 24 0:26 {top} /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
 MOUNT_1 = (

@@ -1,4 +1,4 @@
-"""exp, log1p and tanh on vectors, each within a few units in the last place."""
+"""exp, log1p and tanh on vectors, each within about ten units in the last place."""
 
 import math
 from collections.abc import Sequence
