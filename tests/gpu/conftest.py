@@ -11,20 +11,28 @@ from softreduce._backends.torch import routing
 from ..kinds import Kind
 
 
-def pytest_collection_modifyitems(items):
-    """Leaves the longest lines to a real device. In the interpreter, `test_stages.py` takes the same paths."""
-    if not torch.cuda.is_available():
-        items[:] = [item for item in items if not re.search(r"gpu/.*\b(90000|300007)\b", item.nodeid)]
+@pytest.fixture
+def set_tiles(monkeypatch):
+    """Changes constants of `_gpu.tiles` for one test."""
+    tiles, calls = (importlib.import_module(f"softreduce._gpu.{name}") for name in ("tiles", "calls"))
+
+    def change(**constants):
+        for name, value in constants.items():
+            monkeypatch.setattr(tiles, name, value)
+        tiles.tiling_of.cache_clear()
+        calls.call_of.cache_clear()
+
+    yield change
+    change()
 
 
 @pytest.fixture
-def kind(monkeypatch):
+def kind(request, monkeypatch, set_tiles):
     if torch.cuda.is_available():
         assert "cuda" in routing.ENGINES, "Triton is missing"
         return Kind("cuda")
+    if re.search(r"\b(90000|300007)\b", request.node.name):
+        pytest.skip("too long for the interpreter, where test_stages.py takes the same paths")
     monkeypatch.setitem(routing.ENGINES, "cpu", "softreduce._gpu")
-    # The interpreter pays for each program, so it gets large tiles; and few programs count as enough.
-    sweep = importlib.import_module("softreduce._gpu.sweep")
-    for name, value in {"TILE": 2**14, "GROUPED_TILE": 2**14, "ENOUGH_PROGRAMS": 2}.items():
-        monkeypatch.setattr(sweep, name, value)
+    set_tiles(TILE=2**14, LOOPED_TILE=2**16)  # The interpreter pays for each program.
     return Kind("cpu", is_slow=True)

@@ -10,7 +10,8 @@ import pytest
 DTYPES = ("float16", "bfloat16", "float32", "float64")
 
 
-@pytest.mark.parametrize("arguments", [*[f"{sm} {dtype}" for sm in (80, 90) for dtype in DTYPES], "90 float32 hubs"])
+@pytest.mark.parametrize("arguments", [*[f"{sm} {dtype}" for sm in (80, 90) for dtype in DTYPES], "90 float32 long"])
 def test_compiles(arguments):
     command = [sys.executable, "-m", "tests.gpu.compile_kernels", *arguments.split()]
-    subprocess.run(command, cwd=Path(__file__).parents[2], env=os.environ | {"TRITON_INTERPRET": "0"}, check=True)
+    settings = {"TRITON_INTERPRET": "0", "TRITON_DISABLE_LINE_INFO": "1"}
+    subprocess.run(command, cwd=Path(__file__).parents[2], env=os.environ | settings, check=True)

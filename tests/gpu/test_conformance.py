@@ -3,6 +3,7 @@
 import pytest
 
 from ..conformance.test_attention import *  # noqa: F403
+from ..conformance.test_entropy import *  # noqa: F403
 from ..conformance.test_extremes import *  # noqa: F403
 from ..conformance.test_known_answers import *  # noqa: F403
 from ..conformance.test_linear import *  # noqa: F403

@@ -1,36 +1,104 @@
-"""Checks and sorts a partition on the device."""
-
-from functools import cached_property
+"""Checks ids, and sorts a partition, on the device. A bad value fails an assertion before any later kernel starts."""
 
 import torch
 from torch import Tensor
 
-from .._backends.torch.indices import index_of
 from .._types import Partition
+
+_assert_on_device = torch._assert_async  # PyTorch has no public assertion that spares the host a wait.
+
+
+def index_format(size: int) -> str:
+    return "int32" if size < 2**31 else "int64"
+
+
+def _checked_index(index: Tensor, size: int, name: str) -> Tensor:
+    if size == 0 and index.shape[0]:
+        raise IndexError(f"{name} has {index.shape[0]} entries, but the size is 0. Raise the size.")
+    index = index if size < 2**31 else index.long()
+    clamped = index.clamp(0, max(size - 1, 0))
+    _assert_on_device(clamped.eq(index).all(), f"{name} holds a value outside [0, {size})")
+    return clamped.int() if size < 2**31 else clamped
+
+
+def _sorted(index: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    in_order, order = index.sort(stable=True)
+    return order, torch.searchsorted(in_order, torch.arange(size + 1, dtype=index.dtype, device=index.device))
+
+
+def sort_index(index: Tensor, size: int, name: str) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns what `Partition.sort` holds. Its index is always int32, so that no graph's types depend on a size."""
+    index = _checked_index(index, size, name)
+    return index.int(), *_sorted(index, size)
 
 
 class Plan:
-    """A partition whose index is safe to follow. A bad value has by then failed an assertion on the device."""
+    """A partition that is safe to follow.
+
+    Attributes:
+        index: The group of each row.
+        order: The rows, group by group. None for a pointer, and until `sort` is called.
+        starts: Where each group starts in that order, and then the number of rows.
+    """
 
     def __init__(self, groups: Partition) -> None:
-        self.size, self.is_sorted = groups.size, groups.index is None
-        self.index = index_of(groups).to(torch.int32 if groups.size < 2**31 else torch.int64)
+        self.size = groups.size
+        self.order: Tensor | None = None
+        self.starts: Tensor | None = None
+        if groups.index is None:
+            self._expand(groups.ptr.long().contiguous(), groups.length)
+        elif _has_fitting_sort(groups):
+            self.index, self.order, self.starts = groups.sort
+        else:
+            self.index = _checked_index(groups.index, groups.size, groups.name)
 
-    @cached_property
-    def segments(self) -> tuple[Tensor, Tensor | None, Tensor]:
-        """Returns the pointer, the order of the rows, and the index in that order."""
-        owners, order = (self.index, None) if self.is_sorted else self.index.sort(stable=True)
-        bounds = torch.arange(self.size + 1, dtype=owners.dtype, device=owners.device)
-        return torch.searchsorted(owners, bounds), order, owners
+    def _expand(self, ptr: Tensor, length: int) -> None:
+        is_valid = torch.cat([ptr[:1] == 0, ptr[1:] >= ptr[:-1], ptr[-1:] == length]).all()
+        _assert_on_device(is_valid, f"ptr must rise from 0 to {length}")
+        rows = torch.arange(length, device=ptr.device)
+        self.index = torch.searchsorted(ptr[1:-1], rows, right=True, out_int32=self.size < 2**31)
+        self.starts = ptr
+
+    def sort(self) -> Tensor:
+        """Returns `starts`."""
+        if self.starts is None:
+            self.order, self.starts = _sorted(self.index, self.size)
+        return self.starts
+
+
+def _has_fitting_sort(groups: Partition) -> bool:
+    """A recorded graph takes its sizes from its inputs, so they may differ from those of the sort."""
+    if not groups.sort or index_format(groups.size) != "int32":
+        return False
+    lengths = (groups.length, groups.length, groups.size + 1)
+    dtypes = (torch.int32, torch.int64, torch.int64)
+    return all(
+        x.shape == (length,) and x.dtype == dtype and x.device == groups.index.device and x.is_contiguous()
+        for x, length, dtype in zip(groups.sort, lengths, dtypes, strict=True)
+    )
 
 
 def plan_of(groups: Partition) -> Plan:
     """Returns the plan for the current stream: another stream, or a graph being captured, may not have run yet."""
-    source, stream = groups.ptr if groups.index is None else groups.index, None
-    if source.is_cuda:
+    given, stream = groups.ptr if groups.index is None else groups.index, None
+    if given.is_cuda:
         if torch.cuda.is_current_stream_capturing():
             return Plan(groups)
-        stream = torch.cuda.current_stream(source.device)
-    if stream not in groups.device_plans:
-        groups.device_plans[stream] = Plan(groups)
-    return groups.device_plans[stream]
+        stream = torch.cuda.current_stream(given.device)
+    plan = groups.device_plans.get(stream)
+    if plan is None:
+        plan = groups.device_plans[stream] = Plan(groups)
+    return plan
+
+
+def counts(groups: Partition) -> Tensor:
+    return plan_of(groups).sort().diff()
+
+
+def checked_ids(ids: Tensor, classes: int, ignore_index: int) -> Tensor:
+    wide = ids if ids.dtype is torch.int64 else ids.long()
+    is_valid = wide.eq(ignore_index)
+    if classes:
+        is_valid |= wide.clamp(0, classes - 1).eq(wide)
+    _assert_on_device(is_valid.all(), f"target holds a value outside [0, {classes})")
+    return ids

@@ -1,195 +1,188 @@
-"""The one kernel. A program holds a tile of `(lines, columns, rows)`, and an operation says what happens in it.
+"""Chooses the steps and tiles of a kernel from shapes alone, so that every run gives the same bits.
 
-A line is a whole axis or one group. One that is too long is cut where its rows cross a multiple of `piece`. No host
-knows where such hubs lie, but at most two touch any piece, so each piece has two slots in a table of states.
+A tile has the axes `(lines, rows, heads, channels)`. Data that is not on edges has one head, whose channels are all
+that follows the axis. No choice depends on a size that usually changes from batch to batch, since each new choice is a
+compilation: the number of lines, of groups or of edges, or the length of a leading axis that is read once.
 """
 
-from typing import Any, NamedTuple
+import enum
+import functools
+from typing import NamedTuple
 
-import triton
-import triton.language as tl
+from .._program import FOLDS, Graph, Level, Node, Role, ancestors, graph_of, split
+from .._shapes import ceil_div, next_power_of_two
 
-# The stages of a sweep.
-WHOLE = tl.constexpr(0)  # Summarises each line that is short enough, then emits or finishes it.
-ON_CHIP = tl.constexpr(1)  # The same for lines that fit in one tile, which is then read only once.
-SAVE = tl.constexpr(2)  # Summarises each slot.
-MERGE = tl.constexpr(3)  # Merges a hub's slots into its first, or finishes it.
-RESTORE = tl.constexpr(4)  # Emits each slot from the merged state.
-SPREAD = tl.constexpr(5)  # Emits with no state, in the rows' own order.
+TILE = 2**11  # Elements for four warps.
+LOOPED_TILE = 2**10  # Smaller, since a loop also keeps a tile for each of its folds.
+HELD_WORDS = 2**15  # Half a multiprocessor's registers may hold data.
+PIECE = 2**8  # The rows of a hub's piece. It also bounds a running float32 sum.
+WIDEST = 64  # Columns in a tile, unless a head's channels are summed.
+_MOST_FEATURES = 2**12
+
+
+class Walk(enum.IntEnum):
+    """What a tile's lines are."""
+
+    LINES = enum.auto()  # Whole lines that are no longer than a piece.
+    PIECES = enum.auto()  # The pieces of longer lines.
+    MERGE = enum.auto()  # Longer lines again, whose rows are now the partial results of their pieces.
+    ROWS = enum.auto()  # Runs of rows in their own order, whatever their groups. For a graph with no folds.
+
+
+class Step(NamedTuple):
+    """One launch. If it `holds` its lines, they fit in the tile and are read once. If not, each pass is a loop."""
+
+    walk: Walk
+    graph: Graph
+    lines: int
+    rows: int
+    holds: bool
+
+
+class Tiling(NamedTuple):
+    steps: tuple[Step, ...]
+    heads: int
+    channels: int
+    warps: int
+    piece: int | None = None  # None if no line is cut.
 
 
 class Geometry(NamedTuple):
+    """Data of shape `(outer, length, heads, channels)`, in `size` lines along its second axis."""
+
     outer: int
     length: int
-    inner: int
-    size: int  # Groups along the axis.
-    parts: int  # Lines for each outer item.
-    piece: int  # Longer lines are hubs.
-    ptr: Any
-    order: Any
-    owners: Any  # The group of each row, in the order in which the stage walks them.
+    heads: int
+    channels: int
+    size: int
+    is_grouped: bool
+    is_leading: bool  # The axis is the data's first.
+
+    @property
+    def inner(self) -> int:
+        return self.heads * self.channels
 
 
-class Place(NamedTuple):
-    """The int64 coordinates of a tile's elements."""
-
-    outer: Any
-    row: Any
-    column: Any
-    walked: Any  # Where `row` is valid.
-    valid: Any
-    flat: Any  # In contiguous data.
-    home: Any  # In a table with one row per group.
-    at_home: Any  # Where `home` is valid.
+class _Needs(NamedTuple):
+    reads_once: bool
+    sums_channels: bool
+    words: int  # The registers that an element occupies from one pass to the next.
 
 
-@triton.jit
-def _bounds(shape, group, inside):
-    if shape.ptr is None:
-        return group * 0, group * 0 + shape.length
+def _words(node: Node) -> int:
+    return {"bool": 0, "int32": 1, "float32": 1}.get(node.dtype, 2)
+
+
+@functools.cache
+def _needs(graph: Graph) -> _Needs:
+    passes = [[fold.arguments[0] for fold in folds] for folds in graph.passes()]
+    passes.append([each.value for each in graph.element_outputs])
+    loaded = [each for each in graph.nodes if each.op == "input" and each.level is Level.ELEMENT]
+    words = max([1, *map(_words, loaded)])
+    computed: set[Node] = set()
+    for at, roots in enumerate(passes):
+        computed.update(each for each in ancestors(roots) if each.level is Level.ELEMENT and each.op != "position")
+        later = [root for each in passes[at + 1 :] for root in each]
+        kept = computed.intersection(ancestors(later, lambda each: each in computed or each.op in FOLDS))
+        words = max(words, sum(map(_words, kept)))
+    return _Needs(
+        reads_once=graph.depth <= 1 and all(each.value.depth == 0 for each in graph.element_outputs),
+        sums_channels=any(each.op == "channel_sum" for each in graph.nodes),
+        words=next_power_of_two(words),
+    )
+
+
+def has_varying_length(graph: Graph, geometry: Geometry) -> bool:
+    """Whether the axis is likely to be a batch, whose length a kernel should know nothing about."""
+    if geometry.is_grouped and graph.folds:
+        return True
+    return geometry.is_leading and geometry.inner <= _MOST_FEATURES and _needs(graph).reads_once
+
+
+def choose(graph: Graph, geometry: Geometry) -> Tiling:
+    channels = next_power_of_two(geometry.channels)
+    if not _needs(graph).sums_channels:
+        channels = min(channels, WIDEST)
+    heads = min(next_power_of_two(geometry.heads), max(WIDEST // channels, 1))
+    length = min(next_power_of_two(geometry.length), 2 * HELD_WORDS)
+    rows = 2 * HELD_WORDS if has_varying_length(graph, geometry) else length
+    return tiling_of(graph, geometry.is_grouped, rows, heads, channels)
+
+
+@functools.cache
+def tiling_of(graph: Graph, is_grouped: bool, rows: int, heads: int, channels: int) -> Tiling:
+    """`rows` is a power of two that covers the axis, or more than any tile holds."""
+    needs, width = _needs(graph), heads * channels
+
+    def step(walk: Walk, part: Graph, *, tile: int, rows: int, holds: bool = False) -> Step:
+        rows = min(rows, max(tile // width, 1))
+        return Step(walk, part, lines=max(tile // (rows * width), 1), rows=rows, holds=holds)
+
+    def tiling(steps: list[Step], *, warps: int, piece: int | None = None) -> Tiling:
+        words = max(each.rows for each in steps) * width * needs.words
+        warps = max(min(words // 512, 32 if words > 2**14 else 16), warps)
+        return Tiling(tuple(steps), heads, channels, warps=warps, piece=piece)
+
+    if not graph.folds:
+        steps = []
+        if graph.line_outputs:
+            steps.append(step(Walk.LINES, graph_of(tuple(graph.line_outputs), None), tile=LOOPED_TILE, rows=1))
+        if graph.element_outputs:
+            elements = graph_of(tuple(graph.element_outputs), graph.needed)
+            tile = LOOPED_TILE if is_grouped else TILE  # With groups, each element loads its line's values too.
+            steps.append(step(Walk.ROWS, elements, tile=tile // needs.words, rows=rows, holds=True))
+        return tiling(steps, warps=4)
+
+    # Across columns, each row's address takes registers too. With no elements to write, pieces are also read once.
+    room = HELD_WORDS if width == 1 and graph.element_outputs else HELD_WORDS // 2
+    if not is_grouped and rows * width * needs.words <= room:
+        tile = max(TILE // needs.words, rows * width)
+        return tiling([step(Walk.LINES, graph, tile=tile, rows=rows, holds=True)], warps=4)
+
+    if is_grouped:
+        tile, piece = LOOPED_TILE // needs.words, PIECE
+        # All lines of a tile take as many turns as its longest, and most groups are short.
+        steps = [step(Walk.LINES, graph, tile=tile, rows=min(max(64 // width, 4), 16))]
     else:
-        return tl.load(shape.ptr + group, inside, 0), tl.load(shape.ptr + group + 1, inside, 0)
+        tile = 2 * TILE // needs.words
+        piece = max(tile // width * (8 if needs.reads_once else 1), PIECE)
+        steps = [step(Walk.LINES, graph, tile=min(tile, TILE), rows=piece)]
+    holds = not is_grouped and piece * width <= tile
+    if not holds:
+        tile = min(tile, TILE)
+    stages, final = split(graph, carries=True)
+    for stage in stages:
+        assert stage.partial is not None
+        steps.append(step(Walk.PIECES, stage.partial, tile=tile, rows=piece, holds=holds))
+        steps.append(step(Walk.MERGE, stage.merge, tile=LOOPED_TILE // 2, rows=PIECE))
+    if final is not None:
+        steps.append(step(Walk.PIECES, final, tile=tile, rows=piece, holds=holds))
+    return tiling(steps, warps=4 if is_grouped else 8, piece=piece)
 
 
-@triton.jit
-def _slot(shape, hub_start, piece):
-    """Returns a hub's slot in a piece: the second, if the hub starts inside it."""
-    if shape.ptr is None:
-        return piece
-    else:
-        return 2 * piece + (hub_start > piece * shape.piece).to(tl.int64)
+def slots_of(tiling: Tiling, geometry: Geometry) -> int:
+    """Returns the rows of a table of partial results, which is 0 if no line can be long enough to be cut."""
+    if tiling.piece is None or geometry.length <= tiling.piece:
+        return 0
+    return ceil_div(geometry.length, tiling.piece) * (2 if geometry.is_grouped else 1)
 
 
-@triton.jit
-def _place(shape, outer, group, columns, inside, rows, stop, STAGE: tl.constexpr):
-    walked = inside & (rows < stop)
-    at_home = inside & (columns < shape.inner)
-    if shape.order is not None:
-        rows = tl.load(shape.order + rows, walked, 0)
-    if STAGE == SPREAD and shape.owners is not None:
-        group = tl.load(shape.owners + rows, walked, 0).to(tl.int64)
-        at_home = at_home & walked
-    flat = (outer * shape.length + rows) * shape.inner + columns
-    home = (outer * shape.size + group) * shape.inner + columns
-    return Place(outer, rows, columns, walked, walked & at_home, flat, home, at_home)
-
-
-@triton.jit
-def _summarise(values, place, arguments, TERM: tl.constexpr, COMBINE: tl.constexpr, START: tl.constexpr):
-    terms = TERM(values, place, arguments)
-    inside = ()
-    for k in tl.static_range(len(terms)):
-        inside = inside + (tl.where(place.valid, terms[k], START[k]),)
-    return COMBINE(inside, arguments)
-
-
-@triton.jit
-def _merge(a, b, arguments, COMBINE: tl.constexpr):
-    pairs = ()
-    for k in tl.static_range(len(a)):
-        pairs = pairs + (tl.reshape(tl.join(a[k], b[k]), (a[k].shape[0], a[k].shape[1], 2)),)
-    return COMBINE(pairs, arguments)
-
-
-@triton.jit
-def _load_state(table, cells, valid, START: tl.constexpr):
-    state = ()
-    for k in tl.static_range(len(table)):
-        state = state + (tl.load(table[k] + cells, valid, START[k]),)
-    return state
-
-
-@triton.jit
-def _store_state(table, cells, valid, state):
-    for k in tl.static_range(len(table)):
-        tl.store(table[k] + cells, state[k], valid)
-
-
-@triton.jit
-def sweep_tiles(
-    shape,
-    table,
-    arguments,
-    LOAD: tl.constexpr,
-    TERM: tl.constexpr,
-    COMBINE: tl.constexpr,
-    START: tl.constexpr,
-    EMIT: tl.constexpr,
-    FINISH: tl.constexpr,
-    STAGE: tl.constexpr,
-    LINES: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    ROWS: tl.constexpr,
-):
-    program, blocks = tl.program_id(0).to(tl.int64), (shape.inner + COLUMNS - 1) // COLUMNS
-    lines = program // blocks * LINES + tl.arange(0, LINES)[:, None, None]
-    columns = program % blocks * COLUMNS + tl.arange(0, COLUMNS)[None, :, None]
-    steps = tl.arange(0, ROWS)[None, None, :]
-    outer, part = lines // shape.parts, lines % shape.parts
-    inside, group = outer < shape.outer, part * 0
-
-    if STAGE == SPREAD:
-        start, stop = part * ROWS, shape.length
-    elif STAGE == ON_CHIP:
-        start, stop = group, shape.length
-    elif STAGE == WHOLE:
-        group = part
-        start, stop = _bounds(shape, group, inside)
-        inside = inside & (stop - start <= shape.piece)
-    else:
-        piece = part if shape.ptr is None else part // 2
-        start, stop = piece * shape.piece, tl.minimum((piece + 1) * shape.piece, shape.length)
-        if shape.ptr is not None:
-            group = tl.load(shape.owners + tl.where(part % 2 == 0, start, stop - 1), inside, 0).to(tl.int64)
-        hub_start, hub_stop = _bounds(shape, group, inside)
-        inside = inside & (hub_stop - hub_start > shape.piece) & (_slot(shape, hub_start, piece) == part)
-        start, stop = tl.maximum(start, hub_start), tl.minimum(stop, hub_stop)
-        cells = outer * shape.parts * shape.inner + columns
-        first = _slot(shape, hub_start, hub_start // shape.piece)
-
-    if STAGE == MERGE:
-        inside = inside & (part == first)
-        start, stop = piece, (hub_stop + shape.piece - 1) // shape.piece
-    place = _place(shape, outer, group, columns, inside, start + steps, stop, STAGE)
-    if STAGE == SPREAD:
-        EMIT(None, LOAD(place, arguments), place, arguments)
-    elif STAGE == ON_CHIP:
-        values = LOAD(place, arguments)
-        state = _summarise(values, place, arguments, TERM, COMBINE, START)
-        if EMIT is not None:
-            EMIT(state, values, place, arguments)
+def launches_of(tiling: Tiling, geometry: Geometry) -> list[tuple[int, int]]:
+    """Returns the number of each step that has work to do, with its number of Triton programs."""
+    slots, is_grouped = slots_of(tiling, geometry), geometry.is_grouped
+    channel_blocks = ceil_div(geometry.channels, tiling.channels)
+    launches = []
+    for number, step in enumerate(tiling.steps):
+        if step.walk is Walk.LINES:
+            parts = geometry.size if is_grouped or not slots else 0
+        elif step.walk is Walk.PIECES:
+            parts = slots
+        elif step.walk is Walk.MERGE:
+            parts = slots // 2 if is_grouped else min(slots, 1)
         else:
-            FINISH(state, place, arguments)
-    else:
-        longest = tl.max(tl.where(inside, stop - start, -1))
-        if longest >= 0:  # Most slots hold no hub.
-            # `while`, since Triton 3.6's interpreter cannot take a loaded bound in `range`.
-            offset = tl.full((), ROWS, tl.int64)
-            if STAGE == RESTORE:
-                state = _load_state(table, cells + first * shape.inner, place.at_home, START)
-            elif STAGE == MERGE:
-                slots = cells + _slot(shape, hub_start, start + steps) * shape.inner
-                state = COMBINE(_load_state(table, slots, place.valid, START), arguments)
-                while offset < longest:
-                    later = cells + _slot(shape, hub_start, start + offset + steps) * shape.inner
-                    more = _load_state(table, later, place.at_home & (start + offset + steps < stop), START)
-                    state = _merge(state, COMBINE(more, arguments), arguments, COMBINE)
-                    offset += ROWS
-            else:
-                state = _summarise(LOAD(place, arguments), place, arguments, TERM, COMBINE, START)
-                while offset < longest:
-                    here = _place(shape, outer, group, columns, inside, start + offset + steps, stop, STAGE)
-                    more = _summarise(LOAD(here, arguments), here, arguments, TERM, COMBINE, START)
-                    state = _merge(state, more, arguments, COMBINE)
-                    offset += ROWS
-
-            if STAGE == SAVE or (STAGE == MERGE and EMIT is not None):
-                _store_state(table, cells + part * shape.inner, place.at_home, state)
-            elif EMIT is None:
-                FINISH(state, place, arguments)
-            else:
-                offset = (longest + ROWS - 1) // ROWS * ROWS
-                while offset > 0:  # Backwards, since the last tiles are the likeliest to be in cache.
-                    offset -= ROWS
-                    there = _place(shape, outer, group, columns, inside, start + offset + steps, stop, STAGE)
-                    EMIT(state, LOAD(there, arguments), there, arguments)
+            parts = ceil_div(geometry.length, step.rows)
+        # A sum over no channels must still be written.
+        blocks = channel_blocks or any(each.operand.role is Role.PER_HEAD for each in step.graph.outputs)
+        if programs := ceil_div(geometry.outer * parts, step.lines) * ceil_div(geometry.heads, tiling.heads) * blocks:
+            launches.append((number, programs))
+    return launches

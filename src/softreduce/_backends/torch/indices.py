@@ -1,5 +1,6 @@
 """Checks and conversions of indices, as operators, so that they also run inside traces and transforms."""
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +9,10 @@ from torch import Tensor
 
 from ... import _cpu, _errors
 from ..._types import Partition
-from .gate import IDS, admit, require
+from .gate import IDS, admit, check_memory, require
 from .library import LIBRARY
-from .private import assert_on_device, jit_tracer
-from .routing import is_exported, is_plain, is_traced
+from .private import assert_on_device, assume, jit_tracer
+from .routing import GPU_ENGINE, engine_name, is_exported, is_plain, is_traced
 
 
 def _checked_ids(ids: Tensor, size: int, name: str, ignore: int | None) -> Tensor:
@@ -57,7 +58,17 @@ def _are_bounds(ptr: Tensor, length: int) -> Tensor:
     return torch.cat([ptr[:1] == 0, ptr[1:] >= ptr[:-1], ptr[-1:] == length])
 
 
-def _define(schema: str, function: Callable[..., Tensor], fake: Callable[..., Tensor], is_elementwise: bool) -> Any:
+def _sort_index(index: Tensor, size: int, name: str) -> tuple[Tensor, Tensor, Tensor]:
+    require(index, name, (index.numel(),), IDS)
+    return importlib.import_module(GPU_ENGINE).sort_index(admit(index, name), size, name)
+
+
+def _fake_sort(index: Tensor, size: int, _: str) -> tuple[Tensor, Tensor, Tensor]:
+    order, starts = (index.new_empty(shape, dtype=torch.int64) for shape in (index.shape, (size + 1,)))
+    return index.new_empty(index.shape, dtype=torch.int32), order, starts
+
+
+def _define(schema: str, function: Callable[..., Any], fake: Callable[..., Any], is_elementwise: bool) -> Any:
     name = LIBRARY.define(schema)
     LIBRARY.impl(name, function, "CompositeExplicitAutograd")
     operator = getattr(torch.ops.softreduce, name).default
@@ -85,6 +96,22 @@ _EXPAND_PTR = _define(
     lambda ptr, length: ptr.new_empty(length, dtype=torch.int64),
     is_elementwise=False,
 )
+_SORT_INDEX = _define(
+    "sort_index(Tensor index, SymInt size, str name) -> (Tensor, Tensor, Tensor)",
+    _sort_index,
+    _fake_sort,
+    is_elementwise=False,
+)
+
+
+def sort_of(groups: Partition) -> tuple[Tensor, ...]:
+    """Puts the GPU engine's sort of an index into the graph being compiled, where operators can share it."""
+    if groups.sort or groups.index is None or engine_name(groups.index) != GPU_ENGINE:
+        return groups.sort
+    sort = tuple(_SORT_INDEX(groups.index, groups.size, groups.name))
+    if groups.keeps_sort:
+        groups.sort = sort
+    return sort
 
 
 def _failing_unless(valid: Tensor, x: Tensor) -> Tensor:
@@ -121,7 +148,7 @@ def read_count(value: Tensor) -> Any:
         return value
     count = value.item()
     if is_exported():
-        torch._check(count >= 0)
+        assume(count >= 0)
     return count
 
 
@@ -133,13 +160,16 @@ def highest(ids: Tensor, lowest: int) -> Tensor:
 def partition(index: Tensor, size: int | None, name: str, copies: bool = False) -> Partition:
     if not is_traced(index):
         return _cpu.partition(admit(index, name), size, name, copies)
+    check_memory(index, name)
     if size is None:
         if index.is_meta:
             raise ValueError(f"{name} is a meta tensor, so the number of groups cannot be read from it. Pass size=.")
         size = read_count(highest(index, -1).long() + 1)
         if is_plain(index):
             _errors.check_inferred_size(size, index.shape[0], name)
-    return Partition(index.clone() if copies and not is_exported() else index, None, size, index.shape[0], name)
+    groups = Partition(index.clone() if copies and not is_exported() else index, None, size, index.shape[0], name)
+    groups.keeps_sort = torch.compiler.is_dynamo_compiling()
+    return groups
 
 
 def without_empty_groups(groups: Partition) -> Partition:

@@ -11,6 +11,7 @@ from ... import _operations
 from ..._types import LossOptions, Partition
 from .formulas import FORMULAS
 from .gate import Unmeasured, admit, check_memory
+from .indices import sort_of
 from .library import LIBRARY
 from .private import below_autograd, is_transformed, is_vectorised_gradient
 from .routing import PLAIN_TYPES, engine_name, engine_of, is_exported, is_recorded
@@ -20,6 +21,8 @@ _SPELLED_OUT = {
     "Groups": "Tensor? {0}_index, Tensor? {0}_ptr, SymInt {0}_size, SymInt {0}_length, str {0}_name",
     "LossOptions": "SymInt ignore_index, float smoothing, float scale, float softcap, float z_loss",
 }
+# Each partition's `sort` follows all other parameters, so that a call stored without it still fits.
+_SORT = ("Tensor? {0}_checked=None", "Tensor? {0}_order=None", "Tensor? {0}_starts=None")
 
 
 class Primitive:
@@ -37,6 +40,7 @@ class Primitive:
         save: `save(ctx, arguments, results)` keeps what `backward` needs.
         backward: `backward(ctx, grad)` returns a tuple with the gradients of the first `differentiable` arguments.
             Where any other gradient is needed, the formula runs instead of the kernel.
+        folds_groups: Whether the kernel walks the partition named `groups` group by group, which takes a sort.
     """
 
     def __init__(
@@ -52,6 +56,7 @@ class Primitive:
         save: Callable[..., None] | None = None,
         backward: Callable[..., tuple[Tensor | None, ...]] | None = None,
         differentiable: int = 1,
+        folds_groups: bool = True,
     ) -> None:
         self.name, self.check, self.kernel = name, check, kernel or getattr(_operations, name)
         self.formula = formula = formula or functools.partial(self.kernel, FORMULAS)
@@ -60,7 +65,9 @@ class Primitive:
         self.types, self.names = [kind for kind, _ in declared], [label for _, label in declared]
         self.tensors = [at for at, kind in enumerate(self.types) if kind.startswith("Tensor")]
         self.partitions = [at for at, kind in enumerate(self.types) if kind == "Groups"]
-        spelled = ", ".join(_SPELLED_OUT.get(kind, kind + " {0}").format(label) for kind, label in declared)
+        self.folded = [at for at in self.partitions if folds_groups and self.names[at] == "groups"]
+        own = [_SPELLED_OUT.get(kind, kind + " {0}").format(label) for kind, label in declared]
+        spelled = ", ".join(own + [each.format(self.names[at]) for at in self.partitions for each in _SORT])
         LIBRARY.define(f"{name}({spelled}) -> ({', '.join(['Tensor'] * outputs)})", tags=[torch.Tag.pt2_compliant_tag])
         self.operator = getattr(torch.ops.softreduce, name).default
         LIBRARY.impl(name, self._compute, "CompositeExplicitAutograd")
@@ -103,6 +110,8 @@ class Primitive:
                 form = "ptr" if groups.index is None else "index"
                 _check_device(getattr(groups, form), groups.name, first)
                 setattr(groups, form, admit(getattr(groups, form), groups.name))
+                if groups.sort:
+                    groups.sort = tuple(admit(each, groups.name) for each in groups.sort)
         self.check(*arguments)
         return arguments
 
@@ -110,10 +119,9 @@ class Primitive:
         return self.kernel(engine_of(arguments[0]), *self.admitted(arguments))
 
     def _by_formula(self, *arguments: Any) -> Any:
-        if not is_recorded():
-            for at in self.tensors:
-                if arguments[at] is not None:
-                    check_memory(arguments[at], self.names[at])
+        for at in self.tensors:
+            if arguments[at] is not None:
+                check_memory(arguments[at], self.names[at])
         return self.formula(*arguments)
 
     def _last_with_gradient(self, arguments: Any) -> int:
@@ -156,7 +164,18 @@ class Primitive:
                 flat.extend([None, None, 0, 0, ""])
             else:
                 flat.extend([value.index, value.ptr, value.size, value.length, value.name])
+        for at in self.partitions:
+            flat.extend(self._sort_at(at, arguments) or [None] * len(_SORT))
         return flat
+
+    def _sort_at(self, at: int, arguments: Any) -> tuple[Tensor, ...]:
+        groups = arguments[at]
+        if groups is None:
+            return ()
+        # The backward pass gets its partitions from this call, and may walk any of them.
+        if torch.compiler.is_dynamo_compiling() and (at in self.folded or self._last_with_gradient(arguments) >= 0):
+            return sort_of(groups)
+        return groups.sort
 
     def _unflatten(self, flat: Any) -> list[Any]:
         """Returns the checked arguments of an operator's call."""
@@ -173,8 +192,11 @@ class Primitive:
                 arguments.append(None if fields[0] is None and fields[1] is None else Unmeasured(*fields))
         self.check(*arguments)
         for at in self.partitions:
+            sort = [next(values, None) for _ in _SORT]  # The dispatcher drops trailing defaults.
             if (groups := arguments[at]) is not None:  # Its sizes are settled now.
                 arguments[at] = Partition(groups.index, groups.ptr, groups.size, groups.length, groups.name)
+                if all(each is not None for each in sort):
+                    arguments[at].sort = tuple(sort)
         return arguments
 
 

@@ -1,23 +1,21 @@
 """The primitives on tensors, with their result shapes and gradient rules."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ... import _cpu, _operations
 from ..._program import RECORD_FIELDS
 from ..._shapes import resized, row_shape
 from ..._types import Partition
 from . import formulas, operands
 from .operator import Primitive
-from .private import is_dense_memory
-from .routing import PLAIN_TYPES, engine_name, is_traced
 from .tensors import accumulator
 
 
-def _like(x: Tensor, *_: Any) -> Tensor:
+def _like(x: Tensor, *_: object) -> Tensor:
     return x.new_empty(x.shape)
 
 
@@ -25,7 +23,7 @@ def _resized(x: Tensor, axis: int, length: int, dtype: torch.dtype | None = None
     return x.new_empty(resized(x.shape, axis, length), dtype=dtype)
 
 
-def _per_group(x: Tensor, groups: Partition | None, axis: int, *_: Any) -> Tensor:
+def _per_group(x: Tensor, groups: Partition | None, axis: int, *_: object) -> Tensor:
     return _resized(x, axis, 1 if groups is None else groups.size)
 
 
@@ -33,7 +31,7 @@ def _per_row(table: Tensor, groups: Partition, axis: int) -> Tensor:
     return _resized(table, axis, groups.length)
 
 
-def _save_softmax(ctx: Any, arguments: Any, y: Tensor) -> None:
+def _save_softmax(ctx: Any, arguments: Sequence[Any], y: Tensor) -> None:
     ctx.save_for_backward(y)
     ctx.options = arguments[2:]
 
@@ -55,20 +53,7 @@ softmax = Primitive(
 )
 
 
-def softmax_into(out: Tensor, x: Tensor, mask: Tensor | None, axis: int, scale: float, log: bool) -> None:
-    are_plain = type(out) in PLAIN_TYPES and (mask is None or type(mask) is Tensor)
-    if is_traced(x) or not (are_plain and is_dense_memory(out)) or engine_name(x) != _cpu.__name__:
-        out.copy_(softmax(x, mask, None, axis, scale, log))
-        return
-    x, mask, *_ = softmax.admitted((x, mask, None, axis, scale, log))
-    if _cpu.can_write_into(out, x):
-        torch.autograd.graph.increment_version(out)
-        _operations.softmax(_cpu, x, mask, None, axis, scale, log, out)
-    else:
-        out.copy_(_operations.softmax(_cpu, x, mask, None, axis, scale, log))
-
-
-def _save_input_and_mask(ctx: Any, arguments: Any, _: Tensor) -> None:
+def _save_input_and_mask(ctx: Any, arguments: Sequence[Any], _: Tensor) -> None:
     ctx.save_for_backward(*arguments[:2])
     ctx.options = arguments[2:]
 
@@ -105,7 +90,7 @@ entropy = Primitive(
 )
 
 
-def _save_gather(ctx: Any, arguments: Any, _: Tensor) -> None:
+def _save_gather(ctx: Any, arguments: Sequence[Any], _: Tensor) -> None:
     ctx.options = arguments[1:]
 
 
@@ -116,10 +101,11 @@ gather = Primitive(
     fake=_per_row,
     save=_save_gather,
     backward=lambda ctx, grad: (reduce(grad, *ctx.options, "sum", 0.0, 0.0),),
+    folds_groups=False,
 )
 
 
-def _save_extreme(ctx: Any, arguments: Any, results: tuple[Tensor, Tensor]) -> None:
+def _save_extreme(ctx: Any, arguments: Sequence[Any], results: tuple[Tensor, Tensor]) -> None:
     ctx.save_for_backward(results[1])
     ctx.options = arguments[1:3]
 
@@ -141,7 +127,7 @@ extreme = Primitive(
 )
 
 
-def _save_reduce(ctx: Any, arguments: Any, _: Tensor) -> None:
+def _save_reduce(ctx: Any, arguments: Sequence[Any], _: Tensor) -> None:
     x, ctx.groups, ctx.axis, ctx.how, _, ctx.ddof = arguments
     if ctx.how not in ("sum", "mean"):
         ctx.save_for_backward(x)
@@ -193,7 +179,7 @@ def _fake_loss(logits: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
     return loss, logits.new_empty(RECORD_FIELDS * math.prod(rows) + 1, dtype=dtype)
 
 
-def _save_loss(ctx: Any, arguments: Any, results: tuple[Tensor, Tensor]) -> None:
+def _save_loss(ctx: Any, arguments: Sequence[Any], results: tuple[Tensor, Tensor]) -> None:
     ctx.save_for_backward(results[1], *arguments[:4])
     ctx.options = arguments[4:]
 
@@ -215,13 +201,3 @@ cross_entropy = Primitive(
     save=_save_loss,
     backward=lambda ctx, grad: (cross_entropy_backward(grad, *ctx.saved_tensors, *ctx.options),),
 )
-
-
-def cross_entropy_loss(*arguments: Any) -> Tensor:
-    return cross_entropy(*arguments)[0]
-
-
-def cross_entropy_with_grad(*arguments: Any) -> tuple[Tensor, Tensor]:
-    arguments = tuple(each.detach() if isinstance(each, Tensor) else each for each in arguments)
-    loss, state = cross_entropy(*arguments)
-    return loss, cross_entropy_backward(torch.ones_like(loss), state, *arguments)

@@ -17,8 +17,9 @@ from .private import constant_when_compiled, count_dispatch_modes, is_transforme
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
+GPU_ENGINE = "softreduce._gpu"
 # The module that holds the kernels of each device type. Other devices run the formulas.
-ENGINES = {"cpu": "softreduce._cpu", "cuda": "softreduce._gpu"}
+ENGINES = {"cpu": "softreduce._cpu", "cuda": GPU_ENGINE}
 
 _imported: Callable[[str], Any] = functools.cache(importlib.import_module)
 
@@ -47,7 +48,7 @@ def _triton_works(device: int) -> bool:
     try:
         if torch.version.hip:
             raise NotImplementedError("the kernels are written for CUDA, and this device runs ROCm")
-        sheltered(lambda: _imported("softreduce._gpu").launch_nothing(device))
+        sheltered(lambda: _imported(GPU_ENGINE).launch_nothing(device))
     except Exception as error:
         warnings.warn(
             f"softreduce runs its plain PyTorch formulas on GPU {device}, which are slower and need more memory than "

@@ -9,6 +9,7 @@ from torch_geometric.nn import GATConv, GATv2Conv, SumAggregation, TransformerCo
 
 from ..._attention import dot_product_scores, edge_aggregate, gatv2_scores
 from ..._backends import torch as tensors
+from ..._backends.torch.private import assume, forward_hooks, forward_pre_hooks
 from ..._grouped import group_softmax
 from ..._groups import as_partition
 from ..._types import Partition
@@ -32,7 +33,7 @@ def obstacle(layer: Any) -> str | None:
         return "an explainer masks its edges"
     if layer.decomposed_layers != 1:
         return "it has decomposed layers"
-    if any(state[name] for name in _HOOKS) or layer.aggr_module._forward_hooks or layer.aggr_module._forward_pre_hooks:
+    if any(state[name] for name in _HOOKS) or forward_hooks(layer.aggr_module) or forward_pre_hooks(layer.aggr_module):
         return "it has message hooks"
     if any(name in state for name in _REPLACEABLE):
         return "one of its message functions was replaced"
@@ -94,19 +95,25 @@ def _ends(edge_index: Any, size: Any, sources: Tensor, destinations: Tensor | No
     )
 
 
+def _can_carry(weights: Tensor) -> bool:
+    return torch.compiler.is_dynamo_compiling() or tensors.is_plain(weights)
+
+
 class _TwoSteps(_Fused):
     """A layer whose `forward` calls `edge_updater` for the weights, and then `propagate`."""
 
     def _weights(self, scores: Tensor, ends: tuple[Partition, Partition]) -> Tensor:
         weights = self._dropout(group_softmax(scores, ends[1]))
-        if tensors.is_plain(weights):  # They carry the sorted edges to `propagate`, with no state in the layer.
-            vars(weights)["_ends"] = ends
+        if _can_carry(weights):  # They carry the sorted edges to `propagate`, with no state in the layer.
+            weights._ends = ends  # type: ignore[attr-defined]
         return weights
 
     def propagate(self, edge_index: Any, x: Any, alpha: Tensor, size: Any = None) -> Tensor:
         if not self._fuses(edge_index, size, *x):
             return self._stock_propagate(edge_index, x=x, alpha=alpha, size=size)
-        ends = vars(alpha).pop("_ends", None) if tensors.is_plain(alpha) else None
+        ends = getattr(alpha, "_ends", None) if _can_carry(alpha) else None
+        if ends is not None:
+            alpha._ends = None  # type: ignore[attr-defined]
         return edge_aggregate(alpha, x[0], *(ends or _ends(edge_index, size, *x)))
 
 
@@ -115,7 +122,7 @@ class FusedGATConv(_TwoSteps, GATConv):
 
     def edge_updater(self, edge_index: Any, alpha: Any, edge_attr: Tensor | None, size: Any = None) -> Tensor:
         if torch.compiler.is_exporting() and self.add_self_loops and isinstance(edge_index, Tensor):
-            torch._check(edge_index.shape[1] != 0)  # PyG asks this, and the ONNX exporter cannot work it out.
+            assume(edge_index.shape[1] != 0)  # PyG asks this, and the ONNX exporter cannot work it out.
         if not self._fuses(edge_index, size, *alpha):
             return GATConv.edge_updater(self, edge_index, alpha=alpha, edge_attr=edge_attr, size=size)
         ends = _ends(edge_index, size, *alpha)
