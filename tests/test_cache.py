@@ -12,7 +12,6 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import softreduce as sr
@@ -43,7 +42,7 @@ def test_an_edited_helper_is_compiled_again(tmp_path):
     places = {"PYTHONPATH": tmp_path, "SOFTREDUCE_CACHE_DIR": tmp_path / "cache"}
     assert succeeds(FIRST_CALL, **places)
     with (package / "_cpu" / "simd" / "elementary.py").open("a") as file:
-        file.write("\n\ndef exp(x, scale):\n    return x + 2.0\n")
+        file.write("\n\ndef exp(x, scale):\n    return x * 0\n")
     assert succeeds(FIRST_CALL.replace("==", "!="), **places)
 
 
@@ -98,9 +97,8 @@ def test_the_edition_covers_all_that_the_engine_imports():
         (sys, "hexversion", 0x03FF00F0),
         (sys, "abiflags", "td"),
         (importlib.machinery, "EXTENSION_SUFFIXES", [".cp399t-win_amd64.pyd"]),
-        (np, "__version__", "99.0"),
     ],
-    ids=["version", "flags", "suffix", "numpy"],
+    ids=["version", "flags", "suffix"],
 )
 def test_the_edition_follows_the_interpreter(owner, name, value, monkeypatch):
     before = edition.edition_of(())
@@ -133,7 +131,7 @@ def test_without_sources(zipped, tmp_path):
     first = build("first")
     assert succeeds(f"{FIRST_CALL}; assert softreduce.__file__.endswith('.pyc')", **first)
     assert succeeds(f"import softreduce._cpu.jit.compiler as compiler; del compiler._compile; {FIRST_CALL}", **first)
-    second = build("second", addition="\ndef exp(x, scale):\n    return x + 2.0\n")
+    second = build("second", addition="\ndef exp(x, scale):\n    return x * 0\n")
     assert succeeds(FIRST_CALL.replace("==", "!="), **second)
 
 

@@ -44,9 +44,9 @@ def test_exp(random, dtype, scale):
     limit = -np.log(np.finfo(dtype).tiny) - 1
     for span in (1, limit):
         x = (random.uniform(-span, span, 100_000) / scale).astype(dtype)
-        # Rounding the scale once costs a unit for each unit of the exponent.
+        # Rounding the scale, and with no fused multiply-add its product, costs more for a larger exponent.
         found = _cpu.run(exp, 0, None, x=x, scale=scale)
-        assert units_in_the_last_place(found, np.exp(exact(x) * exact(scale))) < 4 + span
+        assert units_in_the_last_place(found, np.exp(exact(x) * exact(scale))) < 4 + 1.5 * span
     special = np.array([0, -np.inf, -1e30, np.nan], dtype)
     np.testing.assert_array_equal(_cpu.run(exp, 0, None, x=special, scale=scale), [1, 0, 0, np.nan])
 

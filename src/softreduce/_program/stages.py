@@ -73,7 +73,7 @@ def split(whole: Graph, carries: bool) -> tuple[list[Stage], Graph | None]:
         later_terms = [each.arguments[0] for each in whole.folds if stage_of[each] > number]
         later_outputs = [each.value for each in (whole.element_outputs if number == last else whole.outputs)]
         outputs = [each for each in whole.line_outputs if number == last]
-        saved = {}
+        saved: dict[Node, Node] = {}
         for value in _known_so_far([*later_terms, *later_outputs], known, stage_of, number):
             operand = Operand(f"known{len(known) + len(saved)}", Role.PER_LINE, value.dtype)
             outputs.append(Output(operand, value))

@@ -43,7 +43,7 @@ class _Block(NamedTuple):
 
     head: Value
     column: Value
-    count: Value | None  # Of its elements, or None if it is full.
+    elements: Value | None  # How many exist, or None if the vector is full.
     heads: Value | None
 
 
@@ -78,10 +78,10 @@ class _Task:
                 assert edge is not None
                 heads = (data + (edge * self.heads + block.head)).load(self.tile.heads, block.heads)
                 return stretch(heads, self.tile.width, self.lanes)
-            row: Number | None = {Role.PER_CHANNEL: 0, Role.PER_LINE: group}.get(role, edge)
+            row: Number | None = 0 if role is Role.PER_CHANNEL else group if role is Role.PER_LINE else edge
             assert row is not None
             row = self.source[row] if role is Role.AT_SOURCE else row
-            return (data + (row * self.inner + block.column)).load(self.lanes, block.count)
+            return (data + (row * self.inner + block.column)).load(self.lanes, block.elements)
 
         return Values(self.operands, leaf, known)
 
@@ -99,7 +99,7 @@ class _Task:
     def _channel_terms(self, output: Output, values: Values, block: _Block) -> Value:
         assert output.value.op == "channel_sum", "a result for each edge is a sum over channels"
         terms = values.vector(output.value.arguments[0], self.lanes)
-        return terms if block.count is None else first_lanes(self.code, block.count, self.lanes).select(terms, 0)
+        return terms if block.elements is None else first_lanes(self.code, block.elements, self.lanes).select(terms, 0)
 
     def _write_heads(self, output: Output, terms: Value, edge: Value, head: Value) -> None:
         place = self.operands.pointers[output.operand.name] + (edge * self.heads + head)
@@ -146,7 +146,7 @@ class _Task:
                 line.known |= {fold: total.value for fold, total in totals.items()}
                 for operand, node in graph.line_outputs:
                     place = self.operands.pointers[operand.name] + (written_row * self.inner + block.column)
-                    place.store(line.vector(node, self.lanes), block.count)
+                    place.store(line.vector(node, self.lanes), block.elements)
 
 
 @functools.cache

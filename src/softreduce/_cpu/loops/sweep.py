@@ -105,7 +105,7 @@ class Sweep:
             for each in stages
             if each.partial
         ]
-        return launches, final and _Launch(final, self._layout, self._names)
+        return launches, _Launch(final, self._layout, self._names) if final else None
 
     def _over_long_axis(self, operands: Named, like: Array) -> None:
         call, layout, (stages, final) = self._call, self._layout, self._stages

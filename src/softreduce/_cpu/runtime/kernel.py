@@ -34,7 +34,7 @@ class Kernel:
         kinds: For each argument "int", "float", or the format of an array, which arrives as a `Pointer`.
     """
 
-    def __init__(self, description: str, kinds: Sequence[str], write: Callable[..., None]) -> None:
+    def __init__(self, description: str, kinds: Sequence[str], write: Callable[..., object]) -> None:
         assert len(kinds) <= frames.MOST_ARGUMENTS
 
         def write_entry(code: Builder) -> None:
