@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import softreduce as sr
-from softreduce._backends import torch as tensors
+from softreduce._backends.torch import matrices
 from softreduce.compat import torch_scatter as ts
 
 from .test_transforms import FUNCTIONS, INDEX, everything, with_gradient
@@ -29,6 +29,9 @@ def freed(x):
     x = x.clone()
     x.untyped_storage().resize_(0)
     return x
+
+
+FREED_INDEX = freed(INDEX)  # Inside a transform, a copy would be a wrapper.
 
 
 @EACH_FUNCTION
@@ -77,6 +80,14 @@ def test_a_tensor_that_escaped_a_transform(x):
         lambda x: sr.softmax(x, where=freed(x > 0)),
         lambda x: sr.softmax(x, out=freed(x)),
         lambda x: sr.softmax(freed(x), out=x),
+        lambda x: sr.softmax(freed(x.view(2, 4, 4)), (0, 2)),
+        lambda x: sr.entropy(x, where=freed(x.long())),
+        lambda x: sr.group_entropy(freed(x), INDEX),
+        lambda x: sr.group_reduce(freed(x.int()), INDEX),
+        lambda x: sr.group_gather(freed(x), INDEX),
+        lambda x: sr.cross_entropy(x, freed((x > 2).long())),
+        lambda x: sr.edge_aggregate(freed(x[:, :2].float()), x.view(8, 2, 2), INDEX, INDEX),
+        lambda x: torch.func.grad(lambda y: sr.group_softmax(y, FREED_INDEX).sum())(x),
         lambda x: sr.group_reduce(x, freed(INDEX)),
         lambda x: sr.group_reduce(x, freed(INDEX.byte())),
         lambda x: sr.group_reduce(x.numpy(), freed(INDEX)),
@@ -168,6 +179,6 @@ def test_rows_that_cannot_be_dropped_may_hold_nan(x):
     """As under the capture of a CUDA graph."""
     target, options = INDEX.masked_fill(INDEX == 1, -100), {"sample_weight": torch.arange(8), "return_grad": True}
     hidden = x.masked_fill(((INDEX == 1) | (torch.arange(8) == 0))[:, None], torch.nan)
-    with mock.patch.object(tensors, "drops_rows", return_value=False):
+    with mock.patch.object(matrices, "drops_rows", return_value=False):
         found = sr.linear_cross_entropy(hidden, x, target, **options)
     assert_close(found, sr.linear_cross_entropy(x, x, target, **options))

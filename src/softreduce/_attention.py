@@ -9,16 +9,17 @@ from ._arguments import (
     fx_leaf,
     number,
 )
-from ._groups import Groups, as_partition
-from ._types import Array, Backend, Partition
+from ._backends import Backend
+from ._groups import Groups, GroupsLike, as_partition
+from ._types import Array, ArrayLike, Partition
 
 
 @fx_leaf
 def graph_attention(
-    scores: Any,
-    values: Any,
-    source: Any,
-    groups: Any,
+    scores: ArrayLike,
+    values: ArrayLike,
+    source: GroupsLike,
+    groups: GroupsLike,
     *,
     size: int | None = None,
     dropout: float = 0.0,
@@ -46,7 +47,7 @@ def graph_attention(
     backend = backend_of(scores)
     scores, values, source, groups = _weighted(backend, "scores", scores, values, source, groups, size)
     dropout = fraction(dropout, "dropout")
-    weights = backend.softmax(scores, None, groups, 0, 1.0, False)
+    weights = backend.softmax(scores, axis=0, groups=groups)
     if dropout:
         weights = backend.dropout(weights, dropout)
     result = backend.aggregate(weights, values, source, groups)
@@ -54,7 +55,9 @@ def graph_attention(
 
 
 @fx_leaf
-def edge_aggregate(weights: Any, values: Any, source: Any, groups: Any, *, size: int | None = None) -> Array:
+def edge_aggregate(
+    weights: ArrayLike, values: ArrayLike, source: GroupsLike, groups: GroupsLike, *, size: int | None = None
+) -> Array:
     """Gives each node the sum of `weights[edge, :, None] * values[source[edge]]` over its incoming edges.
 
     This is `graph_attention` without the softmax, and takes its arguments.
@@ -68,7 +71,9 @@ def edge_aggregate(weights: Any, values: Any, source: Any, groups: Any, *, size:
 
 
 @fx_leaf
-def dot_product_scores(query: Any, key: Any, source: Any, groups: Any, *, scale: float = 1.0) -> Array:
+def dot_product_scores(
+    query: ArrayLike, key: ArrayLike, source: GroupsLike, groups: GroupsLike, *, scale: float = 1.0
+) -> Array:
     """Returns `scale * sum(query[groups] * key[source], -1)`, of shape `(edges, heads)`.
 
     Args:
@@ -90,7 +95,14 @@ def dot_product_scores(query: Any, key: Any, source: Any, groups: Any, *, scale:
 
 @fx_leaf
 def gatv2_scores(
-    query: Any, key: Any, attention: Any, source: Any, groups: Any, *, negative_slope: float = 0.2, edge: Any = None
+    query: ArrayLike,
+    key: ArrayLike,
+    attention: ArrayLike,
+    source: GroupsLike,
+    groups: GroupsLike,
+    *,
+    negative_slope: float = 0.2,
+    edge: ArrayLike | None = None,
 ) -> Array:
     """Returns `sum(attention * leaky_relu(query[groups] + key[source] + edge), -1)`, of shape `(edges, heads)`.
 
@@ -120,10 +132,13 @@ def gatv2_scores(
     )
 
 
-def _floats(backend: Backend, **named: Any) -> list[Array]:
+def _floats(backend: Backend, **named: ArrayLike | None) -> list[Array]:
     """Returns the arguments in the kind of the first and in one float type. A list takes the type of the others."""
     name, first = next(iter(named.items()))
-    first = backend.as_data(first, name)
+    first = backend.as_data(first, name, is_operand=True)
+    given = [each for each in named.values() if each is not None]
+    if backend.kind(first) == "f" and all(type(each) is type(first) and each.dtype == first.dtype for each in given):
+        return [x if x is None else backend.as_companion(x, first, name, is_operand=True) for name, x in named.items()]
     read: dict[str, Array] = {
         name: each if each is None else backend.as_companion(each, first, name) for name, each in named.items()
     }
@@ -133,7 +148,13 @@ def _floats(backend: Backend, **named: Any) -> list[Array]:
 
 
 def _weighted(
-    backend: Backend, name: str, weights: Any, values: Any, source: Any, groups: Any, size: Any
+    backend: Backend,
+    name: str,
+    weights: ArrayLike,
+    values: ArrayLike,
+    source: GroupsLike,
+    groups: GroupsLike,
+    size: int | None,
 ) -> tuple[Array, Array, Partition, Partition]:
     weights, values = _floats(backend, **{name: weights, "values": values})
     if weights.ndim != 2 or values.ndim != 3 or weights.shape[1] != values.shape[1]:
@@ -146,19 +167,24 @@ def _weighted(
     return weights, values, source, as_partition(backend, groups, size, weights, edges, keeps=True)
 
 
-def _scored_ends(backend: Backend, query: Array, key: Array, source: Any, groups: Any) -> tuple[Partition, Partition]:
+def _scored_ends(
+    backend: Backend, query: Array, key: Array, source: GroupsLike, groups: GroupsLike
+) -> tuple[Partition, Partition]:
     if query.ndim != 3 or query.shape[1:] != key.shape[1:]:
         raise ValueError(
             f"query has shape {tuple(query.shape)} and key has shape {tuple(key.shape)}, but they must be "
             "(destinations, heads, channels) and (sources, heads, channels)."
         )
-    source, groups = _end(backend, source, "source", key, None), _end(backend, groups, "groups", query, None)
+    source, groups = (
+        _end(backend, source, "source", key, edges=None),
+        _end(backend, groups, "groups", query, edges=None),
+    )
     if source.length != groups.length:
         raise ValueError(f"source has {source.length} entries and groups has {groups.length}. Give both one per edge.")
     return source, groups
 
 
-def _end(backend: Backend, index: Any, name: str, nodes: Array, edges: int | None) -> Partition:
+def _end(backend: Backend, index: GroupsLike, name: str, nodes: Array, edges: int | None) -> Partition:
     if isinstance(index, Groups) and index.size != nodes.shape[0]:
         raise ValueError(
             f"{name} has {index.size} groups, but it selects from data of shape {tuple(nodes.shape)}. "

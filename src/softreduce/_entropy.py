@@ -1,7 +1,5 @@
 """The entropy of a softmax, along whole axes and within groups."""
 
-from typing import Any
-
 from ._arguments import (
     FIRST_AXIS,
     LAST_AXIS,
@@ -13,14 +11,20 @@ from ._arguments import (
     memory_position,
     one_axis,
 )
-from ._axes import Axes, as_lines, as_mask, broadcast_mask, sorted_axes
-from ._groups import as_partition
-from ._types import Array, Backend
+from ._arguments.axes import Axes, as_lines, as_mask, broadcast_mask, sorted_axes
+from ._backends import Backend
+from ._groups import GroupsLike, as_partition
+from ._types import Array, ArrayLike
 
 
 @fx_leaf
 def entropy(
-    logits: Any, axis: Axes = LAST_AXIS, *, temperature: float = 1.0, where: Any = None, dim: Axes = UNSET
+    logits: ArrayLike,
+    axis: Axes = LAST_AXIS,
+    *,
+    temperature: float = 1.0,
+    where: ArrayLike | None = None,
+    dim: Axes = UNSET,
 ) -> Array:
     """Returns `-sum(p * log(p))` along `axis`, in nats, with `p = softmax(logits / temperature)`.
 
@@ -37,25 +41,25 @@ def entropy(
         array([6.93147181e-01, 9.83662422e-21])
     """
     backend = backend_of(logits)
-    logits = backend.as_float(backend.as_data(logits, "logits"))
+    logits = backend.as_float(backend.as_data(logits, "logits", is_operand=True))
     scale = inverse_temperature(temperature, logits.dtype)
     axes = sorted_axes(axis_or_dim(axis, dim), logits.ndim)
     mask = None
     if where is not None:
         mask = broadcast_mask(backend, as_mask(backend, where, logits, takes_integers=True), logits, "logits")
     lines, mask, position = as_lines(backend, logits, mask, axes)
-    return backend.unbox(backend.entropy(lines, mask, None, position, scale).squeeze(position))
+    return backend.unbox(backend.entropy(lines, position, mask=mask, scale=scale).squeeze(position))
 
 
 @fx_leaf
 def group_entropy(
-    logits: Any,
-    groups: Any,
+    logits: ArrayLike,
+    groups: GroupsLike,
     axis: int = FIRST_AXIS,
     *,
     size: int | None = None,
     temperature: float = 1.0,
-    where: Any = None,
+    where: ArrayLike | None = None,
     dim: int = UNSET,
 ) -> Array:
     """Returns the `entropy` of each group of rows, which is 0 for an empty group.
@@ -75,17 +79,19 @@ def group_entropy(
         array([0.69314718, 0.        ])
     """
     backend = backend_of(logits)
-    logits = backend.as_float(backend.as_data(logits, "logits"))
+    logits = backend.as_float(backend.as_data(logits, "logits", is_operand=True))
     axis = one_axis(axis_or_dim(axis, dim), logits.ndim)
     partition = as_partition(backend, groups, size, logits, logits.shape[axis])
     scale = inverse_temperature(temperature, logits.dtype)
     position = memory_position(backend, logits, axis)
     mask = None if where is None else backend.moveaxis(_mask_of_rows(backend, where, logits, axis), axis, position)
-    result = backend.entropy(backend.moveaxis(logits, axis, position), mask, partition, position, scale)
+    result = backend.entropy(
+        backend.moveaxis(logits, axis, position), position, mask=mask, groups=partition, scale=scale
+    )
     return backend.moveaxis(result, position, axis)
 
 
-def _mask_of_rows(backend: Backend, where: Any, logits: Array, axis: int) -> Array:
+def _mask_of_rows(backend: Backend, where: ArrayLike, logits: Array, axis: int) -> Array:
     mask = as_mask(backend, where, logits, takes_integers=True)
     if mask.ndim == 1 and mask.shape[0] == logits.shape[axis]:
         mask = mask.reshape(mask.shape[0], *[1] * (logits.ndim - 1 - axis))

@@ -1,6 +1,6 @@
 """Softmax, reductions and gather within groups of rows."""
 
-from typing import Any
+from typing import get_args
 
 from ._arguments import (
     FIRST_AXIS,
@@ -14,17 +14,24 @@ from ._arguments import (
     number,
     one_axis,
 )
-from ._groups import Groups, as_partition, without_many_empty_groups
-from ._types import Array, Backend, Partition
+from ._backends import Backend
+from ._groups import Groups, GroupsLike, as_partition, without_many_empty_groups
+from ._types import Array, ArrayLike, Partition, Reduction
 
-REDUCTIONS = ("sum", "mean", "prod", "min", "max", "argmin", "argmax", "var", "std", "logsumexp")
+REDUCTIONS = get_args(Reduction)
 _EXACT_ON_INTEGERS = ("sum", "prod", "min", "max", "argmin", "argmax")
 _SIGN_BIT = -(2**63)
 
 
 @fx_leaf
 def group_softmax(
-    x: Any, groups: Any, axis: int = FIRST_AXIS, *, size: int | None = None, temperature: float = 1.0, dim: int = UNSET
+    x: ArrayLike,
+    groups: GroupsLike,
+    axis: int = FIRST_AXIS,
+    *,
+    size: int | None = None,
+    temperature: float = 1.0,
+    dim: int = UNSET,
 ) -> Array:
     """Returns the softmax of each group of rows, in the rows' own order.
 
@@ -39,12 +46,18 @@ def group_softmax(
         >>> group_softmax([3.0, 7.0, 3.0], [0, 1, 0])
         array([0.5, 1. , 0.5])
     """
-    return _normalise(x, groups, axis_or_dim(axis, dim), size, temperature, False)
+    return _normalise(x, groups, axis_or_dim(axis, dim), size, temperature, log=False)
 
 
 @fx_leaf
 def group_log_softmax(
-    x: Any, groups: Any, axis: int = FIRST_AXIS, *, size: int | None = None, temperature: float = 1.0, dim: int = UNSET
+    x: ArrayLike,
+    groups: GroupsLike,
+    axis: int = FIRST_AXIS,
+    *,
+    size: int | None = None,
+    temperature: float = 1.0,
+    dim: int = UNSET,
 ) -> Array:
     """Returns the logarithm of `group_softmax`, whose arguments it takes.
 
@@ -52,14 +65,14 @@ def group_log_softmax(
         >>> group_log_softmax([3.0, 3.0], [0, 0])
         array([-0.69314718, -0.69314718])
     """
-    return _normalise(x, groups, axis_or_dim(axis, dim), size, temperature, True)
+    return _normalise(x, groups, axis_or_dim(axis, dim), size, temperature, log=True)
 
 
 @fx_leaf
 def group_reduce(
-    x: Any,
-    groups: Any,
-    reduce: str = "sum",
+    x: ArrayLike,
+    groups: GroupsLike,
+    reduce: Reduction = "sum",
     axis: int = FIRST_AXIS,
     *,
     size: int | None = None,
@@ -84,7 +97,7 @@ def group_reduce(
         array([2. , 0. , 2.5])
     """
     backend = backend_of(x)
-    x = backend.as_data(x, "x")
+    x = backend.as_data(x, "x", is_operand=True)
     choice(reduce, REDUCTIONS, "reduce")
     axis = one_axis(axis_or_dim(axis, dim), x.ndim)
     partition = as_partition(backend, groups, size, x, x.shape[axis])
@@ -105,7 +118,7 @@ def group_reduce(
 
 
 @fx_leaf
-def group_gather(values: Any, groups: Any, axis: int = FIRST_AXIS, *, dim: int = UNSET) -> Array:
+def group_gather(values: ArrayLike, groups: GroupsLike, axis: int = FIRST_AXIS, *, dim: int = UNSET) -> Array:
     """Gives each row the value of its group: the adjoint of a grouped sum.
 
     Args:
@@ -118,53 +131,54 @@ def group_gather(values: Any, groups: Any, axis: int = FIRST_AXIS, *, dim: int =
         array([20, 10, 20])
     """
     backend = backend_of(values)
-    values = backend.as_data(values, "values")
+    values = backend.as_data(values, "values", is_operand=True)
     axis = one_axis(axis_or_dim(axis, dim), values.ndim)
     if isinstance(groups, Groups) and groups.size != values.shape[axis]:
         raise ValueError(
             f"values has shape {tuple(values.shape)}, but groups has {groups.size} groups. "
             f"Give one row for each group along axis {axis}."
         )
-    return backend.gather(values, as_partition(backend, groups, values.shape[axis], values, None), axis)
+    return backend.gather(values, as_partition(backend, groups, values.shape[axis], values, length=None), axis)
 
 
-def _normalise(x: Any, groups: Any, axis: Any, size: Any, temperature: Any, log: bool) -> Array:
+def _normalise(x: ArrayLike, groups: GroupsLike, axis: int, size: int | None, temperature: float, log: bool) -> Array:
     backend = backend_of(x)
-    x = backend.as_float(backend.as_data(x, "x"))
+    x = backend.as_float(backend.as_data(x, "x", is_operand=True))
     axis = one_axis(axis, x.ndim)
     partition = as_partition(backend, groups, size, x, x.shape[axis])
     scale = inverse_temperature(temperature, x.dtype)
     partition = without_many_empty_groups(backend, partition)
     position = memory_position(backend, x, axis)
-    result = backend.softmax(backend.moveaxis(x, axis, position), None, partition, position, scale, log)
+    result = backend.softmax(backend.moveaxis(x, axis, position), position, groups=partition, scale=scale, log=log)
     return backend.moveaxis(result, position, axis)
 
 
 def _reduce(backend: Backend, x: Array, groups: Partition, axis: int, how: str, fill: float, ddof: float) -> Array:
     if how == "logsumexp":
-        return backend.logsumexp(x, None, groups, axis)
+        return backend.logsumexp(x, axis, groups=groups)
     if how in ("argmin", "argmax"):
-        return backend.extreme(x, groups, axis, how == "argmax", 0)[1]
+        return backend.extreme(x, groups, axis, largest=how == "argmax")[1]
     if how in ("min", "max") and backend.needs_grad(x):
-        return backend.extreme(x, groups, axis, how == "max", fill)[0]
-    return backend.reduce(x, groups, axis, how, fill, ddof)
+        return backend.extreme(x, groups, axis, largest=how == "max", fill=fill)[0]
+    return backend.reduce(x, groups, axis, how, fill=fill, ddof=ddof)
 
 
-def _reduce_integers(backend: Backend, x: Array, groups: Partition, axis: int, how: str, fill: Any) -> Array:
+def _reduce_integers(backend: Backend, x: Array, groups: Partition, axis: int, how: str, fill: float) -> Array:
     """Reduces integers and booleans as int64, the one integer type that the engines know."""
     wide = backend.astype(x, backend.int64)
     if how in ("sum", "prod"):  # Their bits are the same with and without a sign.
-        result = backend.reduce(wide, groups, axis, how, 0, 0.0)
+        result = backend.reduce(wide, groups, axis, how)
         return backend.astype(result, x.dtype) if x.dtype == backend.uint64 else result
     # Flipping the sign bit puts uint64 in the order of int64.
     offset = _SIGN_BIT if x.dtype == backend.uint64 else 0
-    positions = how in ("argmin", "argmax")
-    fill = 0 if positions else _integer_fill(backend, x, fill) + offset
-    values, args = backend.extreme(wide ^ offset if offset else wide, groups, axis, how in ("max", "argmax"), fill)
-    return args if positions else backend.astype(values ^ offset if offset else values, x.dtype)
+    wants_positions = how in ("argmin", "argmax")
+    fill = 0 if wants_positions else _integer_fill(backend, x, fill) + offset
+    ordered = wide ^ offset if offset else wide
+    values, positions = backend.extreme(ordered, groups, axis, largest=how in ("max", "argmax"), fill=fill)
+    return positions if wants_positions else backend.astype(values ^ offset if offset else values, x.dtype)
 
 
-def _integer_fill(backend: Backend, x: Array, fill: Any) -> int:
+def _integer_fill(backend: Backend, x: Array, fill: float) -> int:
     kind = backend.kind(x)
     span = 2 if kind == "b" else 2 ** (8 * x.itemsize)
     lowest = -span // 2 if kind == "i" else 0

@@ -1,11 +1,10 @@
 """`Groups`: an index, a pointer, sizes or keys, checked once and reusable."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from ._arguments import as_vector, backend_of, count
-from ._backends import arrays
-from ._keys import factorize
-from ._types import Array, Backend, Partition
+from ._backends import Backend, arrays
+from ._types import Array, ArrayLike, Partition
 
 _MOST_GROUPS_PER_ROW, _FEW_GROUPS = 16, 256
 
@@ -26,15 +25,15 @@ class Groups:
         (3, array([1, 0, 2]))
     """
 
-    def __init__(self, index: Any, size: int | None = None) -> None:
+    def __init__(self, index: ArrayLike, size: int | None = None) -> None:
         backend = backend_of(index)
         index = as_vector(backend, backend.as_data(index, "index"), "index")
-        self._hold(backend.partition(index, None if size is None else count(size, "size"), "index", True))
+        self._hold(backend.partition(index, None if size is None else count(size, "size"), "index", copies=True))
 
     def _hold(self, partition: Partition) -> "Groups":
         self._partition = partition
-        self._keys: Any = None
-        self._moved: dict[Any, Partition] = {}
+        self._keys: Array | None = None
+        self._moved: dict[tuple[object, int | None], Partition] = {}
         self._backend().check(partition)
         return self
 
@@ -45,7 +44,7 @@ class Groups:
         return backend_of(self._source())
 
     @classmethod
-    def from_ptr(cls, ptr: Any) -> "Groups":
+    def from_ptr(cls, ptr: ArrayLike) -> "Groups":
         """Makes group `g` of the rows `ptr[g]:ptr[g + 1]`. The pointer starts at 0 and ends at the number of rows.
 
         >>> Groups.from_ptr([0, 2, 2, 3]).index
@@ -60,7 +59,7 @@ class Groups:
         return cls.__new__(cls)._hold(Partition(None, ptr, ptr.shape[0] - 1, length, "ptr"))
 
     @classmethod
-    def from_sizes(cls, sizes: Any) -> "Groups":
+    def from_sizes(cls, sizes: ArrayLike) -> "Groups":
         """Makes consecutive groups with the given numbers of rows.
 
         >>> Groups.from_sizes([2, 0, 1]).index
@@ -75,7 +74,7 @@ class Groups:
         return cls.from_ptr(backend.ptr_of_sizes(sizes))
 
     @classmethod
-    def from_keys(cls, keys: Any) -> "Groups":
+    def from_keys(cls, keys: ArrayLike) -> "Groups":
         """Makes one group for each distinct key: strings, sparse integers, dates, or a pandas column.
 
         Groups are numbered in the order of their sorted keys, and rows keep their order.
@@ -84,10 +83,14 @@ class Groups:
         >>> groups.keys.tolist(), groups.index
         (['air', 'bus'], array([1, 0, 1]))
         """
-        if backend_of(keys) is arrays:
+        from ._backends.keys import factorize  # Few programs need it, so importing softreduce does not wait for it.
+
+        backend = backend_of(keys)
+        if backend is arrays:
             distinct, index = factorize(keys)
         else:
-            distinct, index = (keys.new_tensor(part, dtype=dtype) for part, dtype in _factorize_tensor(keys))
+            distinct, index = factorize(arrays.as_data(keys.cpu(), "keys"))
+            distinct, index = keys.new_tensor(distinct), keys.new_tensor(index, dtype=backend.int64)
         groups = cls.__new__(cls)._hold(Partition(index, None, len(distinct), len(index), "keys"))
         groups._keys = distinct
         return groups
@@ -124,7 +127,7 @@ class Groups:
         self._hold(Partition(*state[:-1]))
         self._keys = state[-1]
 
-    def _beside(self, backend: Backend, x: Array, length: int | None) -> Partition:
+    def _partition_for(self, backend: Backend, x: Array, length: int | None) -> Partition:
         """Returns the partition in the kind of `x` and on its device."""
         held, source, device = self._partition, self._source(), backend.device(x)
         known = held.has_length
@@ -144,13 +147,17 @@ class Groups:
         return moved
 
 
-def _factorize_tensor(keys: Array) -> list[tuple[Array, Any]]:
-    distinct, index = factorize(arrays.as_data(keys.cpu(), "keys"))
-    return [(distinct, keys.dtype), (index, backend_of(keys).int64)]
+GroupsLike: TypeAlias = Groups | ArrayLike  # The latter is a 1-D index.
 
 
 def as_partition(
-    backend: Backend, groups: Any, size: Any, x: Array, length: int | None, name: str = "groups", keeps: bool = False
+    backend: Backend,
+    groups: GroupsLike,
+    size: int | None,
+    x: Array,
+    length: int | None,
+    name: str = "groups",
+    keeps: bool = False,
 ) -> Partition:
     """Returns the `groups` argument of a public function, for data `x` with `length` rows if that is known.
 
@@ -163,9 +170,9 @@ def as_partition(
     if isinstance(groups, Groups):
         if size is not None and size != groups.size:
             raise ValueError(f"size is {size}, but {name} has {groups.size} groups. Give the size to Groups instead.")
-        partition = groups._beside(backend, x, length)
+        partition = groups._partition_for(backend, x, length)
     else:
-        index = as_vector(backend, backend.as_companion(groups, x, name), name)
+        index = as_vector(backend, backend.as_index(groups, x, name), name)
         # The backward pass reads the index again, and the caller may have changed it by then.
         copies = backend.records_grad() if keeps else backend.needs_grad(x)
         partition = backend.partition(index, size, name, copies)

@@ -1,35 +1,33 @@
 """A linear projection and its cross-entropy, without ever holding all the logits."""
 
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from ._arguments import (
-    backend_of,
-    choice,
-    fx_leaf,
-)
-from ._losses import LOSS_REDUCTIONS, check_option_sizes, loss_companions, loss_options
-from ._projection import Head, mean_factor
-from ._types import Array, Backend
+from ._arguments import backend_of, choice, fx_leaf
+from ._arguments.losses import LOSS_REDUCTIONS, check_option_sizes, checked_projection, loss_companions, loss_options
+from ._backends.projection import mean_factor
+from ._types import ArrayLike, Head, LossReduction
+
+Data = TypeVar("Data")
 
 
-class LinearGradients(NamedTuple):
-    hidden: Array
-    linear_weight: Array
-    linear_bias: Array | None
+class LinearGradients(NamedTuple, Generic[Data]):
+    hidden: Data
+    linear_weight: Data
+    linear_bias: Data | None
 
 
 @fx_leaf
 def linear_cross_entropy(
-    hidden: Any,
-    linear_weight: Any,
-    target: Any,
+    hidden: ArrayLike,
+    linear_weight: ArrayLike,
+    target: ArrayLike,
     *,
-    linear_bias: Any = None,
-    weight: Any = None,
+    linear_bias: ArrayLike | None = None,
+    weight: ArrayLike | None = None,
     ignore_index: int = -100,
-    reduction: str = "mean",
+    reduction: LossReduction = "mean",
     label_smoothing: float = 0.0,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     temperature: float = 1.0,
     softcap: float | None = None,
     z_loss: float = 0.0,
@@ -55,10 +53,11 @@ def linear_cross_entropy(
     choice(reduction, LOSS_REDUCTIONS, "reduction")
     options = loss_options(ignore_index, label_smoothing, temperature, softcap, z_loss)
     if backend.is_sharded(hidden) or backend.is_sharded(linear_weight):
-        from ._distributed import sharded_linear_cross_entropy
+        from ._sharded_losses import sharded_linear_cross_entropy
 
         given = Head(hidden, linear_weight, linear_bias, target, weight, sample_weight)
-        return sharded_linear_cross_entropy(given, reduction, options, return_grad)
+        loss, gradients = sharded_linear_cross_entropy(given, reduction, options, return_grad)
+        return (loss, LinearGradients(*gradients)) if return_grad else loss
     hidden, linear_weight, linear_bias = checked_projection(backend, hidden, linear_weight, linear_bias)
     rows, wider = hidden.shape[:-1], linear_weight if linear_weight.itemsize > hidden.itemsize else hidden
     check_option_sizes(options, wider.dtype)
@@ -81,23 +80,3 @@ def linear_cross_entropy(
             gradient *= factor
             gradients[at] = backend.astype(gradient, head[at].dtype)
     return loss, LinearGradients(gradients[0].reshape(*rows, head.weight.shape[1]), *gradients[1:])
-
-
-def checked_projection(backend: Backend, hidden: Any, linear_weight: Any, linear_bias: Any) -> tuple[Array, ...]:
-    hidden = backend.as_float(backend.as_data(hidden, "hidden"))
-    weight = backend.as_companion(linear_weight, hidden, "linear_weight")
-    if weight.ndim != 2 or hidden.ndim == 0 or hidden.shape[-1] != weight.shape[1]:
-        raise ValueError(
-            f"hidden has shape {tuple(hidden.shape)} and linear_weight has shape {tuple(weight.shape)}, but they "
-            "must be (..., features) and (classes, features). Transpose the weight, or reshape hidden."
-        )
-    if backend.kind(weight) != "f" or not hasattr(linear_weight, "dtype"):
-        weight = backend.astype(weight, hidden.dtype)
-    if linear_bias is None:
-        return hidden, weight, None
-    bias = backend.as_companion(linear_bias, hidden, "linear_bias")
-    if bias.shape != weight.shape[:1]:
-        raise ValueError(
-            f"linear_bias has shape {tuple(bias.shape)}, but it needs ({weight.shape[0]},): one per class."
-        )
-    return hidden, weight, bias if backend.kind(bias) == "f" else backend.astype(bias, weight.dtype)

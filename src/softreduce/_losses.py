@@ -1,39 +1,42 @@
 """Cross-entropy over classes and over groups, and class weights for it."""
 
-import math
 from typing import Any
 
-from . import _arguments
 from ._arguments import (
     CLASS_AXIS,
     UNSET,
     as_ids,
     axis_or_dim,
     backend_of,
-    check_magnitude,
     choice,
+    count,
     fx_leaf,
     memory_position,
     one_axis,
 )
-from ._groups import as_partition, without_many_empty_groups
-from ._types import Array, Backend, LossOptions
-
-LOSS_REDUCTIONS = ("mean", "sum", "none")
-_PLAIN = LossOptions()
+from ._arguments.losses import (
+    LOSS_REDUCTIONS,
+    PLAIN_OPTIONS,
+    as_weights,
+    check_option_sizes,
+    loss_companions,
+    loss_options,
+)
+from ._groups import GroupsLike, as_partition, without_many_empty_groups
+from ._types import Array, ArrayLike, LossReduction
 
 
 @fx_leaf
 def cross_entropy(
-    logits: Any,
-    target: Any,
-    weight: Any = None,
+    logits: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
     *,
     axis: int | None = CLASS_AXIS,
     ignore_index: int = -100,
-    reduction: str = "mean",
+    reduction: LossReduction = "mean",
     label_smoothing: float = 0.0,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     temperature: float = 1.0,
     softcap: float | None = None,
     z_loss: float = 0.0,
@@ -68,13 +71,13 @@ def cross_entropy(
     backend = backend_of(logits)
     is_sharded = backend.is_sharded(logits)
     if not is_sharded:
-        logits = backend.as_float(backend.as_data(logits, "logits"))
+        logits = backend.as_float(backend.as_data(logits, "logits", is_operand=True))
     axis = axis_or_dim(axis, dim)
     axis = one_axis(min(logits.ndim - 1, 1) if axis is None else axis, logits.ndim)
     choice(reduction, LOSS_REDUCTIONS, "reduction")
     options = loss_options(ignore_index, label_smoothing, temperature, softcap, z_loss)
     if is_sharded:
-        from ._distributed import sharded_cross_entropy
+        from ._sharded_losses import sharded_cross_entropy
 
         return sharded_cross_entropy(logits, (target, weight, sample_weight), axis, reduction, options, return_grad)
     check_option_sizes(options, logits.dtype)
@@ -86,22 +89,29 @@ def cross_entropy(
         logits = backend.moveaxis(logits, axis, position)
         if target.ndim == logits.ndim:
             target = backend.moveaxis(target, axis, position)
-    arguments = (logits, target, weight, sample_weight, None, position, reduction, options)
-    if not return_grad:
-        return backend.unbox(backend.cross_entropy(*arguments))
-    loss, gradient = backend.cross_entropy_with_grad(*arguments)
-    return backend.unbox(loss), backend.moveaxis(gradient, position, axis)
+    loss, gradient = backend.cross_entropy(
+        logits,
+        target,
+        position,
+        weight=weight,
+        sample_weight=sample_weight,
+        reduction=reduction,
+        options=options,
+        return_grad=return_grad,
+    )
+    loss = backend.unbox(loss)
+    return (loss, backend.moveaxis(gradient, position, axis)) if return_grad else loss
 
 
 @fx_leaf
 def group_cross_entropy(
-    scores: Any,
-    target: Any,
-    groups: Any,
+    scores: ArrayLike,
+    target: ArrayLike,
+    groups: GroupsLike,
     *,
     size: int | None = None,
-    sample_weight: Any = None,
-    reduction: str = "mean",
+    sample_weight: ArrayLike | None = None,
+    reduction: LossReduction = "mean",
     return_grad: bool = False,
 ) -> Any:
     """Returns `-sum(target * log_softmax(scores))` for each group: the loss of conditional logit and of ranking.
@@ -120,7 +130,7 @@ def group_cross_entropy(
         array([0.69314718, 0.        ])
     """
     backend = backend_of(scores)
-    scores = backend.as_float(backend.as_data(scores, "scores"))
+    scores = backend.as_float(backend.as_data(scores, "scores", is_operand=True))
     target = backend.as_companion(target, scores, "target")
     if scores.ndim != 1 or target.shape != scores.shape:
         raise ValueError(
@@ -129,21 +139,29 @@ def group_cross_entropy(
         )
     choice(reduction, LOSS_REDUCTIONS, "reduction")
     if backend.kind(target) == "i":
-        target = backend.checked_counts(target, False)
+        target = backend.checked_counts(target, is_one_hot=False)
     partition = as_partition(backend, groups, size, scores, scores.shape[0])
     if sample_weight is None and reduction != "none":
         partition = without_many_empty_groups(backend, partition)
-    is_mean = reduction == "mean"
-    sample_weight = _weights(backend, sample_weight, scores, (partition.size,), "sample_weight", "group", is_mean)
-    arguments = (scores, target, None, sample_weight, partition, 0, reduction, _PLAIN)
-    if not return_grad:
-        return backend.unbox(backend.cross_entropy(*arguments))
-    loss, gradient = backend.cross_entropy_with_grad(*arguments)
-    return backend.unbox(loss), gradient
+    sample_weight = as_weights(
+        backend, sample_weight, scores, (partition.size,), "sample_weight", "group", is_relative=reduction == "mean"
+    )
+    loss, gradient = backend.cross_entropy(
+        scores,
+        target,
+        axis=0,
+        sample_weight=sample_weight,
+        groups=partition,
+        reduction=reduction,
+        options=PLAIN_OPTIONS,
+        return_grad=return_grad,
+    )
+    loss = backend.unbox(loss)
+    return (loss, gradient) if return_grad else loss
 
 
 @fx_leaf
-def balanced_weights(labels: Any, num_classes: int | None = None) -> Array:
+def balanced_weights(labels: ArrayLike, num_classes: int | None = None) -> Array:
     """Returns `n / (classes present * count)` for each class, and 0 for an absent class.
 
     Args:
@@ -156,96 +174,7 @@ def balanced_weights(labels: Any, num_classes: int | None = None) -> Array:
     """
     backend = backend_of(labels)
     labels = as_ids(backend, backend.as_data(labels, "labels"), "labels", "iub").reshape(-1)
-    size = None if num_classes is None else _arguments.count(num_classes, "num_classes")
+    size = None if num_classes is None else count(num_classes, "num_classes")
     counts = backend.astype(backend.counts_of(backend.partition(labels, size, "labels")), backend.widest_float(labels))
     present = counts.clip(max=1)
     return backend.astype(present * labels.shape[0] / (present.sum() * counts).clip(min=1), backend.default_float())
-
-
-def loss_options(ignore_index: Any, label_smoothing: Any, temperature: Any, softcap: Any, z_loss: Any) -> LossOptions:
-    are_plain = type(ignore_index) is int and type(label_smoothing) is type(temperature) is type(z_loss) is float
-    if are_plain and softcap is None and (ignore_index, label_smoothing, temperature, z_loss) == (-100, 0, 1, 0):
-        return _PLAIN
-    z_loss = _arguments.number(z_loss, "z_loss")
-    if not 0 <= z_loss < math.inf:
-        raise ValueError(f"z_loss is {z_loss}, but it must be finite and 0 or more.")
-    ignore_index = _arguments.integer(ignore_index, "ignore_index")
-    if not -(2**63) <= ignore_index < 2**63:
-        raise ValueError(f"ignore_index is {ignore_index}, but it must fit in int64.")
-    return LossOptions(
-        ignore_index,
-        _arguments.fraction(label_smoothing, "label_smoothing"),
-        1 / _arguments.positive(temperature, "temperature"),
-        0.0 if softcap is None else _arguments.positive(softcap, "softcap"),
-        z_loss,
-    )
-
-
-def check_option_sizes(options: LossOptions, dtype: Any) -> None:
-    if options is _PLAIN:
-        return
-    check_magnitude(1 / options.scale, "temperature", dtype)
-    check_magnitude(max(options.z_loss, 1), "z_loss", dtype)
-    if options.softcap:
-        check_magnitude(options.softcap, "softcap", dtype)
-        check_magnitude(options.softcap / options.scale, "softcap * temperature", dtype)
-
-
-def loss_companions(
-    backend: Backend,
-    like: Array,
-    shape: tuple[int, ...],
-    axis: int,
-    target: Any,
-    weight: Any,
-    sample_weight: Any,
-    *,
-    is_mean: bool = False,
-) -> tuple[Array, Array, Array]:
-    """Returns the target and both weights for logits of `shape`, which have the kind, dtype and device of `like`."""
-    target = backend.as_companion(target, like, "target")
-    shape = tuple(shape)
-    rows = shape[:axis] + shape[axis + 1 :]
-    has_ids = target.ndim == len(rows) and target.shape == rows
-    if has_ids:
-        if backend.kind(target) == "f" and 0 not in rows:
-            raise TypeError(
-                f"target has the shape {rows} of class ids, but dtype {target.dtype}. Cast it to integers, "
-                f"or pass probabilities of shape {shape}."
-            )
-        target = backend.as_ids(target, "target")
-    elif target.shape != shape:
-        raise ValueError(
-            f"target has shape {tuple(target.shape)}, but logits of shape {shape} with classes along axis {axis} "
-            f"need class ids of shape {rows} or probabilities of shape {shape}. Reshape it, or pass axis=."
-        )
-    elif backend.kind(target) != "f":
-        target = _one_hot(backend, target, shape[axis])
-    return (
-        target,
-        _weights(backend, weight, like, (shape[axis],), "weight", "class", is_mean and has_ids),
-        _weights(backend, sample_weight, like, rows, "sample_weight", "row", is_mean),
-    )
-
-
-def _one_hot(backend: Backend, target: Array, classes: int) -> Array:
-    if classes == 1:
-        raise ValueError(
-            f"target holds integers in the logits' shape {tuple(target.shape)}, which has one class, so the loss would "
-            "always be 0. For two classes, give two logits for each row and class ids, or use a binary cross-entropy."
-        )
-    return target if backend.kind(target) == "b" else backend.checked_counts(target, True)
-
-
-def _weights(
-    backend: Backend, weights: Any, like: Array, shape: tuple[int, ...], name: str, unit: str, is_relative: bool
-) -> Array:
-    """With `is_relative`, the weights also divide the loss, so that only their ratios matter."""
-    if weights is None:
-        return None
-    weights = backend.as_companion(weights, like, name)
-    if weights.shape != shape:
-        raise ValueError(f"{name} has shape {tuple(weights.shape)}, but it needs shape {shape}: one entry per {unit}.")
-    if is_relative and backend.kind(weights) == "f":
-        weights = backend.near_one(weights)
-    return backend.astype(weights, backend.float64 if like.itemsize == 8 else backend.float32)

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._backends.loading import load_tensor_backend
 from ._linear import linear_cross_entropy
-from ._loading import load_tensor_backend
 from ._losses import cross_entropy
 from ._softmax import log_softmax, softmax
 
@@ -21,7 +21,13 @@ def _softmax(x: Tensor, axes: list[int] | None, temperature: float, where: Tenso
 
 
 def _loss(
-    x: Tensor, target: Tensor, *, linear_weight: Any, linear_bias: Any, axis: int | None, **options: Any
+    x: Tensor,
+    target: Tensor,
+    *,
+    linear_weight: Tensor | None,
+    linear_bias: Tensor | None,
+    axis: int | None,
+    **options: Any,
 ) -> Tensor:
     if linear_weight is None:
         return cross_entropy(x, target, axis=axis, **options)

@@ -1,7 +1,5 @@
 """Softmax, log-softmax and logsumexp along whole axes."""
 
-from typing import Any
-
 from ._arguments import (
     LAST_AXIS,
     UNSET,
@@ -11,13 +9,20 @@ from ._arguments import (
     inverse_temperature,
     softmax_axes,
 )
-from ._axes import Axes, as_lines, as_mask, broadcast_mask, sorted_axes
-from ._types import Array, Backend
+from ._arguments.axes import Axes, as_lines, as_mask, broadcast_mask, sorted_axes
+from ._backends import Backend
+from ._types import Array, ArrayLike
 
 
 @fx_leaf
 def softmax(
-    x: Any, axis: Axes = LAST_AXIS, *, temperature: float = 1.0, where: Any = None, out: Any = None, dim: Axes = UNSET
+    x: ArrayLike,
+    axis: Axes = LAST_AXIS,
+    *,
+    temperature: float = 1.0,
+    where: ArrayLike | None = None,
+    out: ArrayLike | None = None,
+    dim: Axes = UNSET,
 ) -> Array:
     """Returns `exp(x / temperature) / sum(exp(x / temperature))` along `axis`.
 
@@ -32,12 +37,18 @@ def softmax(
         >>> softmax([1.0, 1.0, 5.0], where=[True, True, False])
         array([0.5, 0.5, 0. ])
     """
-    return _normalise(x, softmax_axes(axis, dim), temperature, where, out, False)
+    return _normalise(x, softmax_axes(axis, dim), temperature, where, out, log=False)
 
 
 @fx_leaf
 def log_softmax(
-    x: Any, axis: Axes = LAST_AXIS, *, temperature: float = 1.0, where: Any = None, out: Any = None, dim: Axes = UNSET
+    x: ArrayLike,
+    axis: Axes = LAST_AXIS,
+    *,
+    temperature: float = 1.0,
+    where: ArrayLike | None = None,
+    out: ArrayLike | None = None,
+    dim: Axes = UNSET,
 ) -> Array:
     """Returns the logarithm of `softmax`, to full relative accuracy even where it is nearly 0.
 
@@ -47,11 +58,13 @@ def log_softmax(
         >>> log_softmax([50.0, 0.0])
         array([-1.92874985e-22, -5.00000000e+01])
     """
-    return _normalise(x, softmax_axes(axis, dim), temperature, where, out, True)
+    return _normalise(x, softmax_axes(axis, dim), temperature, where, out, log=True)
 
 
 @fx_leaf
-def logsumexp(x: Any, axis: Axes = LAST_AXIS, *, keepdims: bool = False, where: Any = None, dim: Axes = UNSET) -> Array:
+def logsumexp(
+    x: ArrayLike, axis: Axes = LAST_AXIS, *, keepdims: bool = False, where: ArrayLike | None = None, dim: Axes = UNSET
+) -> Array:
     """Returns `log(sum(exp(x)))` along `axis`, without overflow.
 
     Args:
@@ -65,28 +78,32 @@ def logsumexp(x: Any, axis: Axes = LAST_AXIS, *, keepdims: bool = False, where: 
         array([1000.69314718])
     """
     backend = backend_of(x)
-    x = backend.as_float(backend.as_data(x, "x"))
+    x = backend.as_float(backend.as_data(x, "x", is_operand=True))
     axes = sorted_axes(axis_or_dim(axis, dim), x.ndim)
-    rows, mask, position = as_lines(backend, x, _mask(backend, where, x), axes)
-    result = backend.logsumexp(rows, mask, None, position)
+    lines, mask, position = as_lines(backend, x, _mask(backend, where, x), axes)
+    result = backend.logsumexp(lines, position, mask=mask)
     if keepdims:
         return backend.unbox(result.reshape([1 if k in axes else length for k, length in enumerate(x.shape)]))
     return backend.unbox(result.squeeze(position))
 
 
-def _normalise(x: Any, axis: Any, temperature: Any, where: Any, out: Any, log: bool) -> Array:
+def _normalise(
+    x: ArrayLike, axis: Axes, temperature: float, where: ArrayLike | None, out: ArrayLike | None, log: bool
+) -> Array:
     backend = backend_of(x)
-    x = backend.as_float(backend.as_data(x, "x"))
+    x = backend.as_float(backend.as_data(x, "x", is_operand=True))
     scale = inverse_temperature(temperature, x.dtype)
     axes = sorted_axes(axis, x.ndim)
-    rows, mask, position = as_lines(backend, x, _mask(backend, where, x), axes)
+    lines, mask, position = as_lines(backend, x, _mask(backend, where, x), axes)
     if out is not None:
         _check_out(backend, out, x)
         if len(axes) == 1:
-            backend.softmax_into(backend.moveaxis(out, axes[0], position), rows, mask, position, scale, log)
+            backend.softmax_into(
+                backend.moveaxis(out, axes[0], position), lines, position, mask=mask, scale=scale, log=log
+            )
             return out
-    result = backend.softmax(rows, mask, None, position, scale, log)
-    if rows is not x:
+    result = backend.softmax(lines, position, mask=mask, scale=scale, log=log)
+    if lines is not x:
         places = tuple(range(position, position + len(axes)))
         result = backend.moveaxis(result.reshape(backend.moveaxis(x, axes, places).shape), places, axes)
     if out is None:
@@ -95,11 +112,11 @@ def _normalise(x: Any, axis: Any, temperature: Any, where: Any, out: Any, log: b
     return out
 
 
-def _mask(backend: Backend, where: Any, x: Array) -> Array:
+def _mask(backend: Backend, where: ArrayLike | None, x: Array) -> Array:
     return None if where is None else broadcast_mask(backend, as_mask(backend, where, x), x, "x")
 
 
-def _check_out(backend: Backend, out: Any, x: Array) -> None:
+def _check_out(backend: Backend, out: ArrayLike, x: Array) -> None:
     backend.check_out(out, x)
     if out.shape != x.shape:
         raise ValueError(f"out has shape {tuple(out.shape)}, but it must have x's shape {tuple(x.shape)}.")

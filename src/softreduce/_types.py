@@ -1,9 +1,13 @@
 """What the public functions hand to the primitives."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 Array: TypeAlias = Any  # A NumPy array or a tensor; naming the union would import PyTorch.
-Backend: TypeAlias = Any  # The module `_numpy` or `_torch`.
+ArrayLike: TypeAlias = Any  # An argument that is still unchecked: a tensor, or whatever `np.asarray` reads.
+DType: TypeAlias = Any  # Of NumPy or of PyTorch.
+
+Reduction: TypeAlias = Literal["sum", "mean", "prod", "min", "max", "argmin", "argmax", "var", "std", "logsumexp"]
+LossReduction: TypeAlias = Literal["mean", "sum", "none"]
 
 
 class _Formats(dict[Any, str]):
@@ -30,6 +34,9 @@ class Partition:
         self.name = name  # The argument that errors blame.
         self.plan: Any = None
         self.device_plans: dict[Any, Any] = {}  # By stream.
+        # In a compiled graph for a GPU: the checked index, the order of the rows, and the pointer into that order.
+        self.sort: tuple[Any, ...] = ()
+        self.keeps_sort = False  # It was made in that graph, whose tensors must not stay on anything older.
 
 
 class LossOptions(NamedTuple):
@@ -47,3 +54,14 @@ class Shard(NamedTuple):
 
     first: int
     classes: int
+
+
+class Head(NamedTuple):
+    """The tensors of `linear_cross_entropy`. `hidden` has at least one leading axis."""
+
+    hidden: Array
+    weight: Array
+    bias: Array
+    target: Array
+    class_weight: Array
+    sample_weight: Array

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from ._arguments import CLASS_AXIS, LAST_AXIS, UNSET, axis_or_dim, choice, count, softmax_axes
-from ._axes import Axes
+from ._arguments.axes import Axes
+from ._arguments.losses import LOSS_REDUCTIONS, loss_options
 from ._backends import arrays
 from ._linear import linear_cross_entropy
-from ._losses import LOSS_REDUCTIONS, cross_entropy, loss_options
+from ._losses import cross_entropy
 from ._scripting import scripted_loss, scripted_softmax
 from ._softmax import log_softmax, softmax
+from ._types import ArrayLike, LossReduction
 
 __all__ = ["CrossEntropyLoss", "LinearCrossEntropyLoss", "LogSoftmax", "Softmax"]
 
@@ -62,14 +64,14 @@ class _Loss(torch.nn.Module):
 
     def __init__(
         self,
-        weight: Any = None,
+        weight: ArrayLike | None,
         *,
-        ignore_index: int = -100,
-        reduction: str = "mean",
-        label_smoothing: float = 0.0,
-        temperature: float = 1.0,
-        softcap: float | None = None,
-        z_loss: float = 0.0,
+        ignore_index: int,
+        reduction: LossReduction,
+        label_smoothing: float,
+        temperature: float,
+        softcap: float | None,
+        z_loss: float,
     ) -> None:
         super().__init__()
         loss_options(ignore_index, label_smoothing, temperature, softcap, z_loss)
@@ -128,7 +130,7 @@ class _Loss(torch.nn.Module):
         )
 
 
-def _as_class_weights(weight: Any) -> Tensor | None:
+def _as_class_weights(weight: ArrayLike | None) -> Tensor | None:
     """Returns floats, since a buffer of integers would round the weights that are later loaded into it."""
     if weight is None:
         return None
@@ -141,9 +143,27 @@ class CrossEntropyLoss(_Loss):
     """`softreduce.cross_entropy` as a module. Its `state_dict` is that of `torch.nn.CrossEntropyLoss`."""
 
     def __init__(
-        self, weight: Any = None, *, axis: int | None = CLASS_AXIS, dim: int | None = UNSET, **options: Any
+        self,
+        weight: ArrayLike | None = None,
+        *,
+        axis: int | None = CLASS_AXIS,
+        ignore_index: int = -100,
+        reduction: LossReduction = "mean",
+        label_smoothing: float = 0.0,
+        temperature: float = 1.0,
+        softcap: float | None = None,
+        z_loss: float = 0.0,
+        dim: int | None = UNSET,
     ) -> None:
-        super().__init__(weight, **options)
+        super().__init__(
+            weight,
+            ignore_index=ignore_index,
+            reduction=reduction,
+            label_smoothing=label_smoothing,
+            temperature=temperature,
+            softcap=softcap,
+            z_loss=z_loss,
+        )
         self.dim = axis_or_dim(axis, dim)
 
     def forward(self, input: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> Tensor:
@@ -169,11 +189,25 @@ class LinearCrossEntropyLoss(_Loss):
         num_classes: int | None = None,
         *,
         bias: bool = False,
-        device: Any = None,
+        device: torch.device | str | int | None = None,
         dtype: torch.dtype | None = None,
-        **options: Any,
+        weight: ArrayLike | None = None,
+        ignore_index: int = -100,
+        reduction: LossReduction = "mean",
+        label_smoothing: float = 0.0,
+        temperature: float = 1.0,
+        softcap: float | None = None,
+        z_loss: float = 0.0,
     ) -> None:
-        super().__init__(**options)
+        super().__init__(
+            weight,
+            ignore_index=ignore_index,
+            reduction=reduction,
+            label_smoothing=label_smoothing,
+            temperature=temperature,
+            softcap=softcap,
+            z_loss=z_loss,
+        )
         self.linear = None
         if in_features is not None or num_classes is not None:
             sizes = count(in_features, "in_features"), count(num_classes, "num_classes")
@@ -203,7 +237,9 @@ class LinearCrossEntropyLoss(_Loss):
         else:
             return self._loss(input, linear_weight, target, linear_bias, sample_weight)
 
-    def _loss(self, input: Tensor, weight: Tensor, target: Tensor, bias: Any, sample_weight: Any) -> Tensor:
+    def _loss(
+        self, input: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None, sample_weight: Tensor | None
+    ) -> Tensor:
         return linear_cross_entropy(
             input, weight, target, linear_bias=bias, sample_weight=sample_weight, **self._options()
         )

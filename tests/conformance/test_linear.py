@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from softreduce import _projection, linear_cross_entropy
+from softreduce import linear_cross_entropy
+from softreduce._backends import projection
 
 from .. import reference
 from ..kinds import assert_close, read, rounded
@@ -18,7 +19,7 @@ ROWS, CLASSES, FEATURES = (3, 7), 1000, 24
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     for budget in ("_ON_CPU", "_ON_DEVICE"):
-        monkeypatch.setattr(_projection, budget, (8 * 4 * CLASSES, 1))
+        monkeypatch.setattr(projection, budget, (8 * 4 * CLASSES, 1))
 
 
 def draw_head(random, dtype, names, rows=ROWS):

@@ -1,16 +1,18 @@
-"""The backend for arrays: conversions, and the CPU engine's primitives as they are."""
+"""The backend for arrays, as `protocol` describes it: NumPy's conversions, and the operations on the CPU engine."""
 
 import functools
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import _cpu, _errors, _operations
 from .._cpu import partition  # noqa: F401
-from .._loading import load_tensor_backend
-from .._projection import Head, project
-from .._types import Array, LossOptions, Partition
+from .._types import Array, ArrayLike, Head, LossOptions, Partition
+from .loading import load_tensor_backend
+from .projection import project
+from .reading import KINDS, as_real_array
 
 broadcast_to = np.broadcast_to
 where = np.where
@@ -19,69 +21,41 @@ uint64 = np.dtype(np.uint64)
 float32 = np.dtype(np.float32)
 float64 = np.dtype(np.float64)
 
-softmax = functools.partial(_operations.softmax, _cpu)
-logsumexp = functools.partial(_operations.logsumexp, _cpu)
-entropy = functools.partial(_operations.entropy, _cpu)
-reduce = functools.partial(_operations.reduce, _cpu)
-extreme = functools.partial(_operations.extreme, _cpu)
 gather = functools.partial(_operations.gather, _cpu)
 aggregate = functools.partial(_operations.aggregate, _cpu)
 dot_scores = functools.partial(_operations.dot_scores, _cpu)
 additive_scores = functools.partial(_operations.additive_scores, _cpu)
 
-_KINDS = {np.dtype(code): np.dtype(code).kind for code in "?bBhHiIlLqQefd"}
 _ONE = np.ones((), float32)
+_MATRICES: Any = sys.modules[__name__]  # This module also has what `projection` needs.
 _IDS = (int64, np.dtype(np.int32))
 
 
-def as_data(x: Any, name: str) -> np.ndarray:
-    """Returns `x` as an array of real numbers in native byte order."""
-    if type(x) is not np.ndarray:
-        x = _read(x, name)
-    if x.dtype in _KINDS or x.dtype.name == "bfloat16":
-        return x
-    native = x.dtype.newbyteorder("=") if x.dtype.kind in "iuf" else x.dtype
-    if native not in _KINDS:
-        hint = " For groups named by such keys, use Groups.from_keys." if name in ("groups", "index") else ""
-        raise TypeError(f"{name} has dtype {x.dtype}, but it must hold real numbers of up to 64 bits. Cast it.{hint}")
-    return x.astype(native)
+def as_data(x: ArrayLike, name: str, *, is_operand: bool = False) -> np.ndarray:
+    if type(x) is np.ndarray:
+        if x.dtype in KINDS:
+            return x
+    elif (torch := sys.modules.get("torch")) and isinstance(x, torch.Tensor):
+        return _copy_of_tensor(x, name)
+    return as_real_array(x, name)
 
 
-def _read(x: Any, name: str) -> np.ndarray:
-    masked = sys.modules.get("numpy.ma")
-    if masked and isinstance(x, masked.MaskedArray):
-        raise TypeError(
-            f"{name} is a masked array, whose mask would be lost. Pass its .data, with where=~mask "
-            "where the function takes where=, or drop the masked rows."
-        )
-    torch = sys.modules.get("torch")
-    if torch and isinstance(x, torch.fx.Proxy):
-        raise _errors.SymbolicArgumentError(x, name)
-    if torch and isinstance(x, torch.Tensor):
-        if hasattr(x, "placements"):
-            raise TypeError(f"{name} is a DTensor, but the data is an array. Pass .full_tensor().")
-        if not x.is_cpu:
-            raise ValueError(f"{name} is on {x.device}, but the data is an array on the CPU. Use one device.")
-        load_tensor_backend()
-        return sys.modules["softreduce._backends.torch"].as_array(x, name)
-    try:
-        array = np.asarray(decoded(x))
-    except ValueError as error:
-        raise ValueError(f"{name} is not rectangular: {error} For ragged data use the group_ functions.") from None
-    if array.dtype == object and hasattr(x, "dtypes"):
-        return np.asarray(array.tolist())  # pandas boxes nullable and mixed numeric columns.
-    return array
+def _copy_of_tensor(x: Array, name: str) -> np.ndarray:
+    if hasattr(x, "placements"):
+        raise TypeError(f"{name} is a DTensor, but the data is an array. Pass .full_tensor().")
+    if not x.is_cpu:
+        raise ValueError(f"{name} is on {x.device}, but the data is an array on the CPU. Use one device.")
+    load_tensor_backend()
+    from .torch.tensors import as_array
+
+    return as_real_array(as_array(x, name), name)
 
 
-def decoded(column: Any) -> Any:
-    """Returns an Arrow dictionary column as its values. NumPy would read a null there as some other value."""
-    arrow_type = getattr(column, "type", None)
-    return column.cast(arrow_type.value_type) if hasattr(arrow_type, "index_type") else column  # type: ignore[union-attr]
+def as_companion(value: ArrayLike, x: np.ndarray, name: str, *, is_operand: bool = False) -> np.ndarray:
+    return value if type(value) is np.ndarray and value.dtype in KINDS else as_data(value, name)
 
 
-def as_companion(value: Any, x: Array, name: str) -> np.ndarray:
-    """Returns another argument as an array that can go with `x`."""
-    return as_data(value, name)
+as_index = as_companion
 
 
 def as_ids(ids: np.ndarray, name: str) -> np.ndarray:
@@ -93,7 +67,7 @@ def as_ids(ids: np.ndarray, name: str) -> np.ndarray:
 
 
 def as_float(x: np.ndarray) -> np.ndarray:
-    return x if kind(x) == "f" else x.astype(float64)
+    return x if KINDS.get(x.dtype, "f") == "f" else x.astype(float64)
 
 
 def widest_float(x: Array) -> np.dtype:
@@ -105,11 +79,10 @@ def default_float() -> np.dtype:
 
 
 def kind(x: np.ndarray) -> str:
-    """Returns "f", "i", "u" or "b", as NumPy names floats, signed and unsigned integers and booleans."""
-    return _KINDS.get(x.dtype, "f")
+    return KINDS.get(x.dtype, "f")
 
 
-def astype(x: np.ndarray, dtype: Any) -> np.ndarray:
+def astype(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return x.astype(dtype, copy=False)
 
 
@@ -118,8 +91,8 @@ def promote(a: np.dtype, b: np.dtype) -> np.dtype:
 
 
 def near_one(weights: np.ndarray) -> np.ndarray:
-    """Scales weights that are so small or so large that their products would leave the range of float32."""
-    largest = float(abs(weights).max(initial=0))
+    magnitudes = abs(weights)
+    largest = float(magnitudes.item(magnitudes.argmax())) if weights.size else 0.0  # `max` takes longer to start.
     return weights if largest == 0 or 1e-6 < largest < 1e6 else weights.astype(float64) / largest
 
 
@@ -132,7 +105,7 @@ def copy(x: np.ndarray) -> np.ndarray:
     return x.copy()
 
 
-def moveaxis(x: np.ndarray, source: Any, destination: Any) -> np.ndarray:
+def moveaxis(x: np.ndarray, source: int | tuple[int, ...], destination: int | tuple[int, ...]) -> np.ndarray:
     return x if source == destination else np.moveaxis(x, source, destination)
 
 
@@ -160,7 +133,7 @@ def is_plain(x: Array) -> bool:
     return True
 
 
-def is_sharded(x: Any) -> bool:
+def is_sharded(x: object) -> bool:
     return False
 
 
@@ -176,7 +149,7 @@ def drops_rows(like: Array) -> bool:
     return True
 
 
-def is_traced_size(value: Any) -> bool:
+def is_traced_size(value: object) -> bool:
     return False
 
 
@@ -184,12 +157,11 @@ def is_traced(x: Array) -> bool:
     return False
 
 
-def unbox(x: np.ndarray) -> Any:
-    """Turns a 0-D result into a scalar, as NumPy's reductions do."""
+def unbox(x: np.ndarray) -> Array:
     return x if x.ndim else x[()]
 
 
-def check_out(out: Any, x: np.ndarray) -> None:
+def check_out(out: object, x: np.ndarray) -> None:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out is a {type(out).__name__}, but it must be an array, like the result.")
     if not out.flags.writeable:
@@ -216,21 +188,71 @@ def ptr_of_sizes(sizes: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], sizes.cumsum(dtype=int64)])
 
 
-def cross_entropy(*arguments: Any) -> Any:
-    return _operations.cross_entropy(_cpu, *arguments)[0]
+def read_count(value: np.ndarray) -> int:
+    return int(value)
 
 
-def cross_entropy_with_grad(*arguments: Any) -> tuple[np.ndarray, np.ndarray]:
+def softmax(
+    x: np.ndarray,
+    axis: int,
+    *,
+    mask: np.ndarray | None = None,
+    groups: Partition | None = None,
+    scale: float = 1.0,
+    log: bool = False,
+) -> np.ndarray:
+    return _operations.softmax(_cpu, x, mask, groups, axis, scale, log)
+
+
+def softmax_into(
+    out: np.ndarray, x: np.ndarray, axis: int, *, mask: np.ndarray | None, scale: float, log: bool
+) -> None:
+    if _cpu.can_write_into(out, x):
+        _operations.softmax(_cpu, x, mask, groups=None, axis=axis, scale=scale, log=log, out=out)
+    else:
+        out[...] = softmax(x, axis, mask=mask, scale=scale, log=log)
+
+
+def logsumexp(
+    x: np.ndarray, axis: int, *, mask: np.ndarray | None = None, groups: Partition | None = None
+) -> np.ndarray:
+    return _operations.logsumexp(_cpu, x, mask, groups, axis)
+
+
+def entropy(
+    x: np.ndarray, axis: int, *, mask: np.ndarray | None, groups: Partition | None = None, scale: float
+) -> np.ndarray:
+    return _operations.entropy(_cpu, x, mask, groups, axis, scale)
+
+
+def reduce(x: np.ndarray, groups: Partition, axis: int, how: str, *, fill: float = 0, ddof: float = 0.0) -> np.ndarray:
+    return _operations.reduce(_cpu, x, groups, axis, how, fill, ddof)
+
+
+def extreme(
+    x: np.ndarray, groups: Partition, axis: int, *, largest: bool, fill: float = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    return _operations.extreme(_cpu, x, groups, axis, largest, fill)
+
+
+def cross_entropy(
+    logits: np.ndarray,
+    target: np.ndarray,
+    axis: int,
+    *,
+    weight: np.ndarray | None = None,
+    sample_weight: np.ndarray | None,
+    groups: Partition | None = None,
+    reduction: str,
+    options: LossOptions,
+    return_grad: bool,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    arguments = (logits, target, weight, sample_weight, groups, axis, reduction, options)
     loss, state = _operations.cross_entropy(_cpu, *arguments)
+    if not return_grad:
+        return loss, None
     ones = np.ones(loss.shape, state.dtype) if loss.ndim else _ONE
     return loss, _operations.cross_entropy_backward(_cpu, ones, state, *arguments)
-
-
-def softmax_into(out: np.ndarray, x: np.ndarray, mask: np.ndarray | None, axis: int, scale: float, log: bool) -> None:
-    if _cpu.can_write_into(out, x):
-        softmax(x, mask, None, axis, scale, log, out)
-    else:
-        out[...] = softmax(x, mask, None, axis, scale, log)
 
 
 def checked_ids(ids: np.ndarray, size: int, name: str, ignore: int) -> np.ndarray:
@@ -248,15 +270,15 @@ def without_empty_groups(groups: Partition) -> Partition:
     return Partition(index, None, len(distinct), groups.length, groups.name)
 
 
-def empty(like: Array, shape: Any, dtype: np.dtype) -> np.ndarray:
+def empty(like: Array, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     return np.empty(shape, dtype)
 
 
-def zeros(like: Array, shape: Any, dtype: np.dtype) -> np.ndarray:
+def zeros(like: Array, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     return np.zeros(shape, dtype)
 
 
-def places(chosen: np.ndarray | None, shape: tuple[int, ...], like: Array) -> tuple[np.ndarray, ...]:
+def coordinates(chosen: np.ndarray | None, shape: tuple[int, ...], like: Array) -> tuple[np.ndarray, ...]:
     return np.nonzero(np.ones(shape, bool) if chosen is None else chosen)
 
 
@@ -267,12 +289,19 @@ def multiply(out: np.ndarray, a: np.ndarray, b: np.ndarray, accumulates: bool) -
         np.matmul(a, b, out=out)
 
 
-def linear_loss_with_grad(head: Head, summed: bool, options: LossOptions, wants: bool = True) -> tuple[Any, ...]:
+def linear_loss(head: Head, summed: bool, options: LossOptions) -> tuple[np.ndarray, np.ndarray]:
+    return _project(head, summed, options, wanted=[False] * 3)[:2]
+
+
+def linear_loss_with_grad(
+    head: Head, summed: bool, options: LossOptions
+) -> tuple[np.ndarray, np.ndarray, list[np.ndarray | None]]:
+    return _project(head, summed, options, wanted=[each is not None for each in head[:3]])
+
+
+def _project(
+    head: Head, summed: bool, options: LossOptions, wanted: list[bool]
+) -> tuple[np.ndarray, np.ndarray, list[np.ndarray | None]]:
     dtype = promote(float32, promote(head.hidden.dtype, head.weight.dtype))  # BLAS has no half precision.
-    wanted = tuple(wants and each is not None for each in head[:3])
-    losses, denominator, gradients = project(sys.modules[__name__], _cpu, head, options, dtype, wanted)
+    losses, denominator, gradients = project(_MATRICES, _cpu, head, options, dtype, wanted)
     return losses.sum(dtype=float64).astype(dtype) if summed else losses, denominator, gradients
-
-
-def linear_loss(head: Head, summed: bool, options: LossOptions) -> tuple[Any, ...]:
-    return linear_loss_with_grad(head, summed, options, False)[:2]

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from .._loading import load_tensor_backend
+from .._backends.loading import load_tensor_backend
 
 load_tensor_backend()
 

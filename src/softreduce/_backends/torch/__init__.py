@@ -1,6 +1,6 @@
-"""The backend for tensors: the same names as `_numpy`."""
+"""The backend for tensors, as `protocol` describes it."""
 
-from torch import broadcast_to, float32, float64, int64, uint64, where
+from torch import broadcast_to, float32, float64, int64, uint64
 from torch import is_grad_enabled as records_grad
 from torch import promote_types as promote
 
@@ -19,16 +19,15 @@ from .indices import (
     without_empty_groups,
 )
 from .linear import linear_loss, linear_loss_with_grad
-from .matrices import drops_rows, empty, is_on_cpu, multiply, places, zeros
-from .primitives import cross_entropy_loss as cross_entropy
-from .primitives import cross_entropy_with_grad, entropy, extreme, gather, logsumexp, reduce, softmax, softmax_into
+from .operations import cross_entropy, entropy, extreme, logsumexp, reduce, softmax, softmax_into
+from .primitives import gather
 from .routing import is_exported, is_plain, is_traced
 from .tensors import (
-    as_array,
     as_companion,
     as_data,
     as_float,
     as_ids,
+    as_index,
     assign,
     astype,
     check_out,

@@ -5,17 +5,16 @@ scales them. With a loss for each row, the backward pass computes the logits aga
 """
 
 import contextlib
-import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..._engine import Engine
-from ..._projection import Head, Split, project
-from ..._types import LossOptions
-from . import formulas, operands
+from ..._types import Head, LossOptions
+from ..projection import Split, project
+from . import formulas, matrices, operands
 from .operator import Primitive
 from .private import has_bfloat16_products, is_dense_memory
 from .routing import engine_name, engine_of, is_plain
@@ -25,6 +24,20 @@ _PARAMETERS = (
     "Tensor hidden, Tensor weight, Tensor? bias, Tensor target, Tensor? class_weight, Tensor? sample_weight, "
     "bool summed, LossOptions options, ScalarType dtype, bool[] wanted"
 )
+
+
+class _Call(NamedTuple):
+    """The arguments of the operator, by name."""
+
+    head: Head
+    summed: bool
+    options: LossOptions
+    dtype: torch.dtype  # Of the products.
+    wanted: Sequence[bool]  # Whether to compute the gradients of the hidden states, the weight and the bias.
+
+
+def _named(arguments: Sequence[Any]) -> _Call:
+    return _Call(Head(*arguments[:6]), *arguments[6:])
 
 
 def _is_autocast(device: str) -> bool:
@@ -44,32 +57,30 @@ def engine_for_parts(x: Tensor) -> Engine:
 
 
 def _run(
-    engine: Engine, arguments: Any, upstream: Tensor | None, split: Split | None
+    engine: Engine, call: _Call, upstream: Tensor | None, split: Split | None
 ) -> tuple[Tensor, Tensor, list[Tensor]]:
-    head, (_, options, dtype, wanted) = Head(*arguments[:6]), arguments[6:]
+    head, _, options, dtype, wanted = call
     # A CPU without instructions for a half-precision product emulates it, several times slower than float32.
     if head.hidden.is_cpu and not (dtype is torch.bfloat16 and has_bfloat16_products()):
         dtype = accumulator(dtype)
-    backend = sys.modules[__package__]
     with torch.no_grad(), torch.autocast(head.hidden.device.type, enabled=False):
-        losses, denominator, gradients = project(backend, engine, head, options, dtype, wanted, upstream, split)
+        losses, denominator, gradients = project(matrices, engine, head, options, dtype, wanted, upstream, split)
     return losses, denominator, [losses.new_empty(0) if each is None else each for each in gradients]
 
 
 def forward(engine: Engine, *arguments: Any, split: Split | None = None) -> tuple[Tensor, ...]:
-    losses, denominator, gradients = _run(engine, arguments, None, split)
-    return losses.sum(dtype=widest_float(losses)).to(losses.dtype) if arguments[6] else losses, denominator, *gradients
+    call = _named(arguments)
+    losses, denominator, gradients = _run(engine, call, upstream=None, split=split)
+    return losses.sum(dtype=widest_float(losses)).to(losses.dtype) if call.summed else losses, denominator, *gradients
 
 
 def backward(engine: Engine, grad: Tensor, *arguments: Any, split: Split | None = None) -> tuple[Tensor, ...]:
-    return tuple(_run(engine, arguments, grad.expand(arguments[0].shape[:-1]), split)[2])
+    call = _named(arguments)
+    return tuple(_run(engine, call, grad.expand(call.head.hidden.shape[:-1]), split)[2])
 
 
 def _formula(*arguments: Any) -> tuple[Tensor, Tensor]:
-    (hidden, weight, bias, target, class_weight, sample_weight), (summed, options, dtype, _) = (
-        arguments[:6],
-        arguments[6:],
-    )
+    (hidden, weight, bias, target, class_weight, sample_weight), summed, options, dtype, _ = _named(arguments)
     if target.ndim != hidden.ndim:
         hidden = hidden.masked_fill((target == options.ignore_index).unsqueeze(-1), 0)
     if sample_weight is not None:
@@ -80,7 +91,14 @@ def _formula(*arguments: Any) -> tuple[Tensor, Tensor]:
         logits = torch.nn.functional.linear(hidden.to(real), weight.to(real), None if bias is None else bias.to(real))
     reduction = "sum" if summed else "none"
     loss, state = formulas.cross_entropy(
-        logits, target, class_weight, sample_weight, None, logits.ndim - 1, reduction, options
+        logits,
+        target,
+        class_weight,
+        sample_weight,
+        groups=None,
+        axis=logits.ndim - 1,
+        reduction=reduction,
+        options=options,
     )
     return loss, state[-1]
 
@@ -97,7 +115,8 @@ def _formula_with_gradients(*arguments: Any) -> tuple[Tensor, ...]:
 
 
 def _fake_gradients(*arguments: Any) -> tuple[Tensor, ...]:
-    (hidden, weight), (dtype, wanted) = arguments[:2], arguments[8:]
+    call = _named(arguments)
+    hidden, weight, dtype, wanted = call.head.hidden, call.head.weight, call.dtype, call.wanted
     shapes = zip((hidden.shape, weight.shape, weight.shape[:1]), wanted, strict=True)
     return tuple(
         hidden.new_empty(shape if is_wanted else (0,), dtype=accumulator(dtype)) for shape, is_wanted in shapes
@@ -105,15 +124,16 @@ def _fake_gradients(*arguments: Any) -> tuple[Tensor, ...]:
 
 
 def _fake(*arguments: Any) -> tuple[Tensor, ...]:
-    gradients = _fake_gradients(*arguments)
-    loss = gradients[0].new_empty(() if arguments[6] else arguments[0].shape[:-1])
+    call, gradients = _named(arguments), _fake_gradients(*arguments)
+    loss = gradients[0].new_empty(() if call.summed else call.head.hidden.shape[:-1])
     return loss, loss.new_empty(()), *gradients
 
 
-def save(ctx: Any, arguments: Any, results: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*arguments[:6])
-    ctx.options = arguments[6:9]
-    ctx.gradients = results[2:] if tuple(arguments[9]) == ctx.needs_input_grad[:3] else None
+def save(ctx: Any, arguments: Sequence[Any], results: tuple[Tensor, ...]) -> None:
+    head, summed, options, dtype, wanted = _named(arguments)
+    ctx.save_for_backward(*head)
+    ctx.options = (summed, options, dtype)
+    ctx.gradients = results[2:] if tuple(wanted) == ctx.needs_input_grad[:3] else None
 
 
 def gradient(ctx: Any, grad: Tensor, recompute: Callable[..., Any]) -> tuple[Tensor | None, ...]:
@@ -159,11 +179,10 @@ def arguments_of(head: Head, summed: bool, options: LossOptions) -> tuple[Any, .
 
 
 def linear_loss(head: Head, summed: bool, options: LossOptions) -> tuple[Tensor, Tensor]:
-    """Returns the loss, summed or of each row, and the mean's denominator."""
     return linear(*arguments_of(head, summed, options))[:2]
 
 
-def linear_loss_with_grad(head: Head, summed: bool, options: LossOptions) -> tuple[Tensor, Tensor, list[Any]]:
+def linear_loss_with_grad(head: Head, summed: bool, options: LossOptions) -> tuple[Tensor, Tensor, list[Tensor | None]]:
     head = Head(*[each if each is None else each.detach() for each in head])
     wanted = [each is not None for each in head[:3]]
     arguments = (*head, summed, options, product_dtype(head), wanted)

@@ -1,24 +1,26 @@
-"""What `_projection` needs of tensors; each function has a namesake for arrays in `_numpy`."""
+"""What `projection` needs of tensors: the protocol `Matrices`."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, float32, float64, where  # noqa: F401
 
 from ... import _cpu
 from ..._types import FORMATS
+from .indices import checked_ids  # noqa: F401
+from .tensors import astype, widest_float  # noqa: F401
 
 
 def is_on_cpu(x: Tensor) -> bool:
     return x.is_cpu
 
 
-def empty(like: Tensor, shape: Any, dtype: torch.dtype) -> Tensor:
+def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     return _cpu.empty(like, shape, FORMATS[dtype]) if like.is_cpu else like.new_empty(shape, dtype=dtype)
 
 
-def zeros(like: Tensor, shape: Any, dtype: torch.dtype) -> Tensor:
+def zeros(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     return empty(like, shape, dtype).zero_()
 
 
@@ -27,7 +29,7 @@ def drops_rows(like: Tensor) -> bool:
     return not (like.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
-def places(chosen: Tensor | None, shape: tuple[int, ...], like: Tensor) -> tuple[Tensor, ...]:
+def coordinates(chosen: Tensor | None, shape: tuple[int, ...], like: Tensor) -> tuple[Tensor, ...]:
     """Returns the coordinates of the chosen entries, or of all for None."""
     if chosen is not None:
         return chosen.nonzero(as_tuple=True)

@@ -1,6 +1,7 @@
 """The shapes and dtypes that each primitive needs. Each function takes that primitive's arguments."""
 
 import math
+from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ _NUMBERS = FLOATS | {torch.int64}
 _REDUCTIONS = ("sum", "prod", "mean", "min", "max", "var", "std")
 
 
-def _rows(x: Tensor, name: str, groups: Partition | None, axis: int, dtypes: Any = FLOATS) -> None:
+def _rows(x: Tensor, name: str, groups: Partition | None, axis: int, dtypes: Container[torch.dtype] = FLOATS) -> None:
     require(x, name, None, dtypes)
     length = length_along(x, name, axis)
     if groups is not None:
@@ -27,19 +28,19 @@ def _upstream_table(grad: Tensor, x: Tensor, groups: Partition | None, axis: int
     require(grad, "grad", resized(x.shape, axis, 1 if groups is None else groups.size))
 
 
-def softmax(x: Tensor, mask: Tensor | None, groups: Partition | None, axis: int, *_: Any) -> None:
+def softmax(x: Tensor, mask: Tensor | None, groups: Partition | None, axis: int, *_: object) -> None:
     _rows(x, "x", groups, axis)
     if mask is not None:
         require(mask, "where", x.shape, MASKS)
 
 
-def softmax_backward(grad: Tensor, y: Tensor, groups: Partition | None, axis: int, *_: Any) -> None:
+def softmax_backward(grad: Tensor, y: Tensor, groups: Partition | None, axis: int, *_: object) -> None:
     _rows(y, "the saved result", groups, axis)
     require(grad, "grad", y.shape)
 
 
 def logsumexp_backward(
-    grad: Tensor, x: Tensor, mask: Tensor | None, groups: Partition | None, axis: int, *_: Any
+    grad: Tensor, x: Tensor, mask: Tensor | None, groups: Partition | None, axis: int, *_: object
 ) -> None:
     softmax(x, mask, groups, axis)
     _upstream_table(grad, x, groups, axis)
@@ -55,7 +56,7 @@ def mean_backward(grad: Tensor, groups: Partition, axis: int) -> None:
     gather(grad, groups, axis)
 
 
-def extreme(x: Tensor, groups: Partition, axis: int, *_: Any) -> None:
+def extreme(x: Tensor, groups: Partition, axis: int, *_: object) -> None:
     require(x, "x", None, _NUMBERS)
     fit(groups, length=length_along(x, "x", axis))
 
@@ -65,7 +66,7 @@ def extreme_backward(grad: Tensor, positions: Tensor, groups: Partition, axis: i
     require(positions, "positions", grad.shape, IDS)
 
 
-def reduce(x: Tensor, groups: Partition, axis: int, how: str, *_: Any) -> None:
+def reduce(x: Tensor, groups: Partition, axis: int, how: str, *_: object) -> None:
     if how not in _REDUCTIONS:
         raise ValueError(f"reduce is {how!r}, but it must be one of {_REDUCTIONS}.")
     require(x, "x", None, _NUMBERS if how in ("sum", "prod") else FLOATS)
@@ -78,7 +79,12 @@ def reduce_backward(grad: Tensor, x: Tensor, groups: Partition, axis: int, how: 
 
 
 def _loss_companions(
-    shape: Any, axis: int, rows: Any, target: Tensor, weight: Tensor | None, sample_weight: Tensor | None
+    shape: Sequence[int],
+    axis: int,
+    rows: Sequence[int],
+    target: Tensor,
+    weight: Tensor | None,
+    sample_weight: Tensor | None,
 ) -> None:
     if target.ndim == len(shape):
         require(target, "target", shape, KINDS)
@@ -95,7 +101,7 @@ def cross_entropy(
     sample_weight: Tensor | None,
     groups: Partition | None,
     axis: int,
-    *_: Any,
+    *_: object,
 ) -> None:
     _rows(logits, "logits", groups, axis)
     if groups is not None and not logits.ndim == target.ndim == 1:
@@ -118,7 +124,7 @@ def linear(
     target: Tensor,
     class_weight: Tensor | None,
     sample_weight: Tensor | None,
-    *_: Any,
+    *_: object,
 ) -> None:
     if hidden.ndim < 2 or weight.ndim != 2:
         raise ValueError(f"hidden has shape {tuple(hidden.shape)} and linear_weight {tuple(weight.shape)}.")
@@ -154,20 +160,20 @@ def aggregate_backward(grad: Tensor, weights: Tensor, values: Tensor, source: Pa
     dot_scores(grad, values, source, groups)
 
 
-def dot_scores(own: Tensor, values: Tensor, source: Partition, groups: Partition) -> None:
-    _ends(values, source, groups, None)
-    fit(groups, size=length_along(own, "query", 0))
-    require(own, "query", (groups.size, *values.shape[1:]), [values.dtype])
+def dot_scores(query: Tensor, key: Tensor, source: Partition, groups: Partition) -> None:
+    _ends(key, source, groups, edges=None)
+    fit(groups, size=length_along(query, "query", 0))
+    require(query, "query", (groups.size, *key.shape[1:]), [key.dtype])
 
 
 def additive_scores(
-    own: Tensor, values: Tensor, extra: Tensor | None, attention: Tensor, source: Partition, groups: Partition, _: float
+    query: Tensor, key: Tensor, edge: Tensor | None, attention: Tensor, source: Partition, groups: Partition, _: float
 ) -> None:
-    dot_scores(own, values, source, groups)
-    require(extra, "edge", (groups.length, *values.shape[1:]), [values.dtype])
-    require(attention, "attention", values.shape[1:], [values.dtype])
+    dot_scores(query, key, source, groups)
+    require(edge, "edge", (groups.length, *key.shape[1:]), [key.dtype])
+    require(attention, "attention", key.shape[1:], [key.dtype])
 
 
-def additive_backward(grad: Tensor, own: Tensor, *rest: Any) -> None:
-    additive_scores(own, *rest)
-    require(grad, "grad", (rest[4].length, own.shape[1]), [own.dtype])
+def additive_backward(grad: Tensor, query: Tensor, *rest: Any) -> None:
+    additive_scores(query, *rest)
+    require(grad, "grad", (rest[4].length, query.shape[1]), [query.dtype])

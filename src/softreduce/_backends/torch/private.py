@@ -1,23 +1,34 @@
 """Every private name of PyTorch that softreduce relies on, so that a new release needs checking in one place."""
 
+from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 from torch._C import DispatchKey, _dispatch_keys
 from torch._C._functorch import is_legacy_batchedtensor, unwrap_if_dead
 from torch.autograd import forward_ad
+from torch.nn import Module
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 assert_on_device = torch._assert_async
+assume = torch._check  # Tells an export that a condition on sizes holds.
 below_autograd = torch._C._AutoDispatchBelowAutograd
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
 has_bfloat16_products = torch.cpu._is_avx512_bf16_supported
 is_vectorised_gradient = is_legacy_batchedtensor  # As `torch.autograd.functional` and `gradcheck` pass upstream.
 jit_tracer = torch._C._get_tracing_state
 
+# The attributes under which `torch.compile`, FSDP and checkpointing keep the module that they wrap.
+COMPILED_MODULE = "_orig_mod"
+WRAPPED_MODULES = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+FSDP_MARK = "_is_fsdp_managed_module"
+MEMORY_TRACKERS = "torch.distributed._tools"
+REPLICATE = "_replicate_for_data_parallel"  # The method through which `DataParallel` copies a module.
+
+_KINDS_OF_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _DENSE_KEYS = torch._C.DispatchKeySet(DispatchKey.ADInplaceOrView)
 for _device in ("CPU", "CUDA"):
     for _role in ("", "Autograd", "Autocast"):
@@ -51,3 +62,29 @@ def constant_when_compiled(function: Function) -> Function:
     """`torch.compiler.assume_constant_result`, without the second that importing Dynamo takes."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def forward_pre_hooks(module: Module) -> dict[int, Callable[..., Any]]:
+    return module._forward_pre_hooks
+
+
+def forward_hooks(module: Module) -> OrderedDict[int, Callable[..., Any]]:
+    return cast("OrderedDict[int, Callable[..., Any]]", module._forward_hooks)
+
+
+def hooks_of(module: Module) -> list[Callable[..., Any]]:
+    return [hook for kind in _KINDS_OF_HOOKS for hook in getattr(module, kind).values()]
+
+
+def global_hooks() -> list[Callable[..., Any]]:
+    return [hook for kind in _KINDS_OF_HOOKS for hook in getattr(torch.nn.modules.module, f"_global{kind}").values()]
+
+
+def buffers_of(module: Module) -> dict[str, Tensor | None]:
+    """Returns the table itself, through which a buffer can be replaced without running any hook."""
+    return module._buffers
+
+
+def children_of(module: object) -> dict[str, Any]:
+    """Unlike attributes, these are not passed through to a wrapped module."""
+    return getattr(module, "_modules", {})

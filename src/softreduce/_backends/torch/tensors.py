@@ -1,14 +1,13 @@
-"""Conversions of tensors; each function has a namesake for arrays in `_numpy`."""
-
-from typing import Any
+"""Conversions of tensors. `protocol` describes each, and `arrays` has its namesake."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ... import _errors
-from .. import arrays
-from .gate import admit, check_memory
+from ..._types import ArrayLike
+from ..reading import as_real_array
+from .gate import FLOATS, IDS, admit, check_memory
 from .private import jit_tracer
 from .routing import is_traced
 
@@ -20,29 +19,43 @@ KINDS = {
 }
 
 
-def is_sharded(x: Any) -> bool:
+def is_sharded(x: object) -> bool:
     return type(x) is not Tensor and isinstance(x, Tensor) and hasattr(x, "placements")
 
 
-def as_data(x: Tensor, name: str) -> Tensor:
+def as_data(x: Tensor, name: str, *, is_operand: bool = False) -> Tensor:
+    _check_kind(x, name)
+    if not (is_operand and x.dtype in FLOATS and x.is_contiguous()):
+        check_memory(x, name)
+    return x
+
+
+def _check_kind(x: Tensor, name: str) -> None:
     if type(x) is not Tensor and is_sharded(x):
         raise TypeError(f"{name} is a DTensor, which only the losses of sharded logits take. Pass .full_tensor().")
     if x.dtype not in KINDS:
         raise TypeError(f"{name} has dtype {x.dtype}, but it must hold integers or floats of 16 to 64 bits. Cast it.")
     if x.layout is not torch.strided or x.is_nested:
         raise TypeError(f"{name} is sparse or nested, but it must be dense. Pass its values to a group_ function.")
-    check_memory(x, name)
-    return x
 
 
-def as_companion(value: Any, x: Tensor, name: str) -> Tensor:
+def as_index(value: ArrayLike, x: Tensor, name: str) -> Tensor:
+    if type(value) is not Tensor or value.dtype not in IDS or not (value.is_cpu and x.is_cpu):
+        return as_companion(value, x, name)
+    _check_kind(value, name)
+    if not value.is_contiguous():
+        check_memory(value, name)
+    return value
+
+
+def as_companion(value: ArrayLike, x: Tensor, name: str, *, is_operand: bool = False) -> Tensor:
     if isinstance(value, Tensor):
         if not (value.is_cpu and x.is_cpu) and value.device != x.device:
             raise ValueError(f"{name} is on {value.device}, but the data is on {x.device}. Move both to one device.")
-        return as_data(value, name)
+        return as_data(value, name, is_operand=is_operand)
     if torch.compiler.is_dynamo_compiling():
         return torch.as_tensor(np.asarray(value), device=x.device)
-    array = arrays.as_data(value, name)
+    array = as_real_array(value, name)
     if array.dtype.name == "bfloat16" or (array.dtype == np.float64 and widest_float(x) is torch.float32):
         array = array.astype(np.float32)
     # A copy: PyTorch cannot share read-only or reversed memory, nor notice a write to it before the backward pass.
@@ -68,7 +81,7 @@ def as_ids(ids: Tensor, name: str) -> Tensor:
     return ids.long().where(ids.long() >= 0, 2**62)
 
 
-def is_traced_size(value: Any) -> bool:
+def is_traced_size(value: Tensor) -> bool:
     """Whether `value` stands for a size while `torch.jit.trace` records, and must stay a tensor."""
     return not torch.compiler.is_dynamo_compiling() and jit_tracer() is not None and kind(value) == "i"
 
@@ -99,9 +112,11 @@ def astype(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def near_one(weights: Tensor) -> Tensor:
+    if not is_traced(weights) and weights.numel():
+        lowest, highest = (weights.detach() if weights.requires_grad else weights).aminmax()
+        if 1e-6 < max(-lowest.item(), highest.item()) < 1e6:
+            return weights
     largest = torch.cat([weights.detach().abs().reshape(-1), weights.new_zeros(1)]).max()
-    if not is_traced(weights) and 1e-6 < largest.item() < 1e6:
-        return weights
     return weights.to(widest_float(weights)) / largest.masked_fill(largest == 0, 1)
 
 
@@ -113,8 +128,8 @@ def copy(x: Tensor) -> Tensor:
     return x.clone()
 
 
-def moveaxis(x: Tensor, source: Any, destination: Any) -> Tensor:
-    return x if source == destination else x.movedim(source, destination)
+def moveaxis(x: Tensor, source: int | tuple[int, ...], destination: int | tuple[int, ...]) -> Tensor:
+    return x if source == destination else x.movedim(source, destination)  # type: ignore[arg-type]
 
 
 def is_contiguous(x: Tensor) -> bool:
@@ -137,7 +152,7 @@ def unbox(x: Tensor) -> Tensor:
     return x
 
 
-def check_out(out: Any, x: Tensor) -> None:
+def check_out(out: object, x: Tensor) -> None:
     if not isinstance(out, Tensor):
         raise TypeError(f"out is a {type(out).__name__}, but it must be a tensor, like the result.")
     as_companion(out, x, "out")

@@ -93,7 +93,8 @@ def _unshared(x: Tensor) -> Tensor:
 
 
 def _reduce(src: Tensor, grouping: Grouping, how: str, ddof: int = 0) -> Tensor:
-    return grouping.table(group_reduce(grouping.fold(src), grouping.groups, how, grouping.axis, ddof=ddof))
+    rows = grouping.fold(src)
+    return grouping.table(group_reduce(rows, grouping.groups, how, grouping.axis, ddof=ddof))  # type: ignore[arg-type]
 
 
 def _gather(src: Tensor, grouping: Grouping, out: Tensor | None) -> Tensor:
@@ -121,7 +122,7 @@ def _accumulate(src: Tensor, grouping: Grouping, start: Tensor | None, how: str,
         result = _reduce(src, grouping, how)
         if start is None:
             return result.masked_fill(grouping.counts() == 0, 0)
-        return tensors.logsumexp(torch.stack([start, result]), None, None, 0)[0]
+        return tensors.logsumexp(torch.stack([start, result]), axis=0)[0]
     ddof = int(how == "unbiased std")
     if start is None:
         return _reduce(src, grouping, "std", ddof)
@@ -136,7 +137,7 @@ def _extreme(src: Tensor, grouping: Grouping, start: Tensor | None, how: str) ->
         return [_reduce(src, grouping, how)]
     rows, largest = grouping.fold(src), how.endswith("max")
     values, positions = tensors.extreme(
-        rows if src.is_floating_point() else rows.long(), grouping.groups, grouping.axis, largest, 0
+        rows if src.is_floating_point() else rows.long(), grouping.groups, grouping.axis, largest=largest
     )
     values, positions = tensors.astype(grouping.table(values), src.dtype), grouping.positions(positions)
     if start is None:

@@ -34,7 +34,7 @@ class Grouping:
         if is_pointer:
             self._from_pointer(index, length)
         elif self.axis == self.last:
-            self.groups = as_partition(tensors, index, size, src, None, name)
+            self.groups = as_partition(tensors, index, size, src, length=None, name=name)
             self.size, self.length = self.groups.size, self.groups.length
         else:
             self._from_lines(index, size, name)
@@ -45,24 +45,24 @@ class Grouping:
         """Returns the index as `(before, entries, after)`, or as 1-D if it varies along `dim` alone."""
         wanted = [entries if k == self.dim else each for k, each in enumerate(self.shape)]
         leading, ndim = self.dim if index.ndim == 1 else 0, index.ndim
-        own = [1] * leading + list(index.shape) + [1] * (len(wanted) - index.ndim - leading)
-        if len(own) > len(wanted) or any(a != 1 and a != b for a, b in zip(own, wanted, strict=False)):
+        lengths = [1] * leading + list(index.shape) + [1] * (len(wanted) - index.ndim - leading)
+        if len(lengths) > len(wanted) or any(a != 1 and a != b for a, b in zip(lengths, wanted, strict=False)):
             raise ValueError(
                 f"{name} has shape {tuple(index.shape)}, which does not fit src of shape {tuple(self.shape)} "
                 f"along dim {self.dim}. Give it one entry per row, or a shape that broadcasts."
             )
-        index = index.reshape(own)
+        index = index.reshape(lengths)
         if tensors.is_exported():  # Its next input may vary along any axis that this one has.
             varying = sorted({self.dim, *range(leading, leading + ndim)})
         else:
-            varying = [k for k, each in enumerate(own) if k == self.dim or (each != 1 and index.stride(k) != 0)]
+            varying = [k for k, each in enumerate(lengths) if k == self.dim or (each != 1 and index.stride(k) != 0)]
         self.axis, self.last = varying[0], varying[-1]
         self.before = math.prod(self.shape[self.axis : self.dim])
         self.after = math.prod(self.shape[self.dim + 1 : self.last + 1])
-        for k in range(len(own)):
+        for k in range(len(lengths)):
             if not self.axis <= k <= self.last:
-                index = index.narrow(k, 0, 1) if own[k] else index.sum(k, keepdim=True)
-        index = index.reshape(own[self.axis : self.last + 1]).expand(wanted[self.axis : self.last + 1])
+                index = index.narrow(k, 0, 1) if lengths[k] else index.sum(k, keepdim=True)
+        index = index.reshape(lengths[self.axis : self.last + 1]).expand(wanted[self.axis : self.last + 1])
         return index if self.axis == self.last else index.reshape(self.before, entries, self.after)
 
     def _from_lines(self, index: Tensor, size: int | None, name: str) -> None:

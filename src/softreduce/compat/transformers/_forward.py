@@ -5,6 +5,7 @@ from functools import partial, wraps
 from types import MethodType
 from typing import Any
 
+from ..._backends.torch import private
 from ._call import call_model
 from ._head import head_of
 from ._hooks import attach_hooks, detach_hooks
@@ -61,7 +62,7 @@ def install(model: Any) -> None:
     attributes[name] = _fused(model, getattr(model, name))
     if _UNDER_MIXED_PRECISION in attributes:
         attributes[_UNDER_MIXED_PRECISION] = _fused(model, attributes[_UNDER_MIXED_PRECISION])
-    attributes["_replicate_for_data_parallel"] = partial(_replicate, model)
+    attributes[private.REPLICATE] = partial(_replicate, model)
     attributes["_softreduce_warned"] = set()
     attach_hooks(head_of(model))
 
@@ -79,13 +80,13 @@ def uninstall(model: Any) -> None:
             attributes[name] = fused.__wrapped__
             if name == "forward" and fused.args[1] is None:
                 del attributes[name]
-    del attributes["_replicate_for_data_parallel"], attributes["_softreduce_warned"]
+    del attributes[private.REPLICATE], attributes["_softreduce_warned"]
     detach_hooks(model)
 
 
 def _replicate(model: Any) -> Any:
     """`DataParallel` copies a model's attributes as they are, which leaves its methods bound to the original."""
-    replica = type(model)._replicate_for_data_parallel(model)
+    replica = getattr(type(model), private.REPLICATE)(model)
 
     def rebound(value: Any) -> Any:
         if value is model:

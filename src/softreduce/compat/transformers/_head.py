@@ -3,17 +3,17 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import torch
 from torch.nn import Linear, Module
+
+from ..._backends.torch import private
 
 # Hooks from these modules leave the values alone: they are this package's own, gather weights, or measure.
 _HARMLESS_HOOKS = (
     f"{__package__}.",
     "torch.distributed.fsdp",
-    "torch.distributed._tools",
+    private.MEMORY_TRACKERS,
     "torch.utils.module_tracker",
 )
-_KINDS_OF_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
 class Head(NamedTuple):
@@ -30,8 +30,7 @@ class Head(NamedTuple):
 
 def head_of(model: Any) -> Head:
     outer = model.get_output_embeddings()
-    if hasattr(outer, "_orig_mod"):  # It was compiled by itself.
-        outer = outer._orig_mod
+    outer = getattr(outer, private.COMPILED_MODULE, outer)  # It may have been compiled by itself.
     if not hasattr(outer, "modules_to_save"):
         return Head(outer, outer)
     active = outer.active_adapters
@@ -48,14 +47,11 @@ def obstacle_in_head(model: Any) -> str | None:
         return f"its head is {kind.__module__}.{kind.__name__}, and not a plain torch.nn.Linear"
     if not all(_has_stock_forward(module) for module in head):
         return "its head has a forward method that was replaced"
-    global_hooks = [
-        hook for kind in _KINDS_OF_HOOKS for hook in getattr(torch.nn.modules.module, f"_global{kind}").values()
-    ]
-    hooks = [*global_hooks, *_hooks_of(head.outer), *_hooks_of(head.linear)]
+    hooks = [*private.global_hooks(), *private.hooks_of(head.outer), *private.hooks_of(head.linear)]
     if not all(str(getattr(hook, "__module__", None)).startswith(_HARMLESS_HOOKS) for hook in hooks):
         return "its head has hooks, which may read or change the logits"
     for parent in _path_to(head.outer, model)[1:-1]:
-        if _hooks_of(parent) or type(parent).__module__.startswith("torch.distributed"):
+        if private.hooks_of(parent) or type(parent).__module__.startswith("torch.distributed"):
             return f"its head is inside a {type(parent).__name__} that is hooked, sharded or checkpointed by itself"
     return None
 
@@ -83,10 +79,6 @@ def _only_moves_tensors(hook: Any) -> bool:
     if type(hook) is SequentialHook:
         return all(_only_moves_tensors(each) for each in hook.hooks)
     return type(hook) in (AlignDevicesHook, CpuOffload, ModelHook)
-
-
-def _hooks_of(module: Module) -> list[Any]:
-    return [hook for kind in _KINDS_OF_HOOKS for hook in getattr(module, kind).values()]
 
 
 def _path_to(target: Module, root: Module) -> list[Module]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
+from ..._backends.torch import private
 from ._head import Head
 from ._logits import DeferredLogits, Form, Projection, Step
 
@@ -42,10 +43,10 @@ _attaching = threading.Lock()  # Two threads may meet a new head at once.
 def attach_hooks(head: Head) -> None:
     """Adds the hooks unless they are in place. A resize makes a new head, and FSDP2 appends a hook of its own."""
     with _attaching:
-        if _withhold_tokens not in head.linear._forward_pre_hooks.values():
+        if _withhold_tokens not in private.forward_pre_hooks(head.linear).values():
             head.linear.register_forward_pre_hook(_withhold_tokens)
             head.linear.register_forward_hook(_skip_weight_gradient, prepend=True)
-        hooks = head.outer._forward_hooks
+        hooks = private.forward_hooks(head.outer)
         keys = [key for key, hook in list(hooks.items()) if hook is _defer]
         if keys:
             hooks.move_to_end(keys[0])
@@ -55,7 +56,7 @@ def attach_hooks(head: Head) -> None:
 
 def detach_hooks(model: Module) -> None:
     for module in model.modules():  # PEFT copies a head, hooks and all.
-        for hooks in (module._forward_pre_hooks, module._forward_hooks):
+        for hooks in (private.forward_pre_hooks(module), private.forward_hooks(module)):
             for key, hook in list(hooks.items()):
                 if hook in (_withhold_tokens, _skip_weight_gradient, _defer):
                     del hooks[key]

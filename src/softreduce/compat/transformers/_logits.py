@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ... import linear_cross_entropy
+from ..._linear import linear_cross_entropy
+from ..._types import LossReduction
 
 
 class Step(NamedTuple):
@@ -201,7 +202,7 @@ def _is_plain_cross_entropy(
 
 
 def _fused_cross_entropy(
-    logits: DeferredLogits, target: Tensor, *, ignore_index: int = -100, reduction: str = "mean", **_: Any
+    logits: DeferredLogits, target: Tensor, *, ignore_index: int = -100, reduction: LossReduction = "mean", **_: Any
 ) -> Tensor:
     projection = logits.projection
     projection.has_fused_loss = True

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from ..._backends.torch import private
 from ._call import run_deferred
 from ._head import head_of, obstacle_in_head
 from ._hooks import attach_hooks
@@ -30,7 +31,7 @@ def reason_to_refuse(model: Any, wrappers: list[Any]) -> str | None:
 
 def _can_run_alone(model: Any) -> bool:
     """A sharded model would wait for the other ranks and fix FSDP's root too early, and a meta one has no values."""
-    if any(hasattr(module, "reshard") or hasattr(module, "_is_fsdp_managed_module") for module in model.modules()):
+    if any(hasattr(module, "reshard") or hasattr(module, private.FSDP_MARK) for module in model.modules()):
         return False
     return not any(each.is_meta or hasattr(each, "device_mesh") for each in model.parameters())
 

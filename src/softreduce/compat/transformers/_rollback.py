@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.nn import Module
 from torch.overrides import TorchFunctionMode
 
+from ..._backends.torch import private
+
 
 @contextmanager
 def rolled_back(model: Module) -> Iterator[None]:
@@ -28,7 +30,8 @@ def rolled_back(model: Module) -> Iterator[None]:
             # Parameters, buffers and hooks live in dictionaries of their own.
             for table in [vars(module), *(each for each in vars(module).values() if type(each) in (dict, OrderedDict))]:
                 stack.callback(_refill, table, dict(table))
-            module._buffers.update({name: each.clone() for name, each in module._buffers.items() if each is not None})
+            buffers = private.buffers_of(module)
+            buffers.update({name: each.clone() for name, each in buffers.items() if each is not None})
         with _UndoWrites(model, stack):
             yield
 

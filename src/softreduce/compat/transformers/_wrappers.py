@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from ..._backends.torch import private
+
 _NAMES_OF_THE_WRAPPED = (
-    "_orig_mod",  # torch.compile
+    private.COMPILED_MODULE,
     "module",  # DataParallel and DistributedDataParallel
     "base_model",  # A PEFT model
     "model",  # A PEFT tuner
-    "_fsdp_wrapped_module",
-    "_checkpoint_wrapped_module",
+    *private.WRAPPED_MODULES,
 )
 
 
@@ -20,7 +21,7 @@ def is_pretrained_model(module: Any) -> bool:
 def unwrap(module: Any) -> list[Any]:
     """Returns `module` and each module that it wraps in turn, down to the model."""
     if not is_pretrained_model(module):
-        children = getattr(module, "_modules", {})
+        children = private.children_of(module)
         for name in _NAMES_OF_THE_WRAPPED:
             if name in children:
                 return [module, *unwrap(children[name])]

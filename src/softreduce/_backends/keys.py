@@ -1,16 +1,15 @@
 """Numbers arbitrary keys from 0, in sorted order."""
 
-from typing import Any
-
 import numpy as np
 
-from ._backends.arrays import decoded
-from ._cpu.hashing import number_rows
+from .._cpu.hashing import number_rows
+from .._types import ArrayLike
+from .reading import decoded
 
 _FEW = 64
 
 
-def factorize(keys: Any) -> tuple[np.ndarray, np.ndarray]:
+def factorize(keys: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Returns the sorted distinct keys, and the position of each key among them."""
     keys = _as_keys(keys)
     if keys.dtype == object:
@@ -39,7 +38,7 @@ def _factorize_sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return keys[is_new], index.cumsum(out=index)
 
 
-def _as_keys(keys: Any) -> np.ndarray:
+def _as_keys(keys: ArrayLike) -> np.ndarray:
     if isinstance(keys, np.ma.MaskedArray):
         _refuse_missing(keys, np.ma.getmaskarray(keys))
     array = np.asarray(decoded(keys))
@@ -65,7 +64,7 @@ def _factorize_objects(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.fromiter(numbers, object, len(numbers)), index
 
 
-def _is_missing(key: Any) -> bool:
+def _is_missing(key: object) -> bool:
     if isinstance(key, tuple):  # A row of a MultiIndex or of a record array.
         return any(map(_is_missing, key))
     same = key == key  # pandas.NA answers with itself.

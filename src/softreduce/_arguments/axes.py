@@ -1,15 +1,17 @@
 """Prepares data and masks for the functions that run along one axis, several or all."""
 
 import math
-from typing import Any
 
-from ._arguments import memory_position, one_axis
-from ._types import Array, Backend
+from .._backends import Backend
+from .._types import Array, ArrayLike
+from . import memory_position, one_axis
 
 Axes = int | tuple[int, ...] | None
 
 
-def sorted_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+def sorted_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
     if axis is None or (ndim == 0 and axis in (0, -1)):
         return tuple(range(ndim))
     if not isinstance(axis, tuple):
@@ -20,19 +22,19 @@ def sorted_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     return axes
 
 
-def as_lines(backend: Backend, x: Array, mask: Array, axes: tuple[int, ...]) -> tuple[Array, Array, int]:
+def as_lines(backend: Backend, x: Array, mask: Array | None, axes: tuple[int, ...]) -> tuple[Array, Array | None, int]:
     """Returns `x` and `mask` with `axes` merged into one, and its position."""
     position = memory_position(backend, x, axes[0]) if len(axes) == 1 else min((*axes, x.ndim - len(axes)))
     if axes == (position,):
         return x, mask, position
     places = tuple(range(position, position + len(axes)))
-    x = backend.moveaxis(x, axes, places)
+    x = backend.moveaxis(backend.as_data(x, "the data"), axes, places)  # Merging may read it before any operation does.
     end = position + len(axes)
     shape = (*x.shape[:position], math.prod(x.shape[position:end]), *x.shape[end:])
     return x.reshape(shape), None if mask is None else backend.moveaxis(mask, axes, places).reshape(shape), position
 
 
-def as_mask(backend: Backend, where: Any, x: Array, *, takes_integers: bool = False) -> Array:
+def as_mask(backend: Backend, where: ArrayLike, x: Array, *, takes_integers: bool = False) -> Array:
     """Returns `where` as booleans, in its own shape."""
     mask = backend.as_companion(where, x, "where")
     kind = backend.kind(mask)

@@ -5,22 +5,30 @@ import math
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
-from ._backends import arrays
-from ._errors import SymbolicArgumentError
-from ._loading import load_tensor_backend
-from ._types import Array, Backend
+from .._backends import Backend, arrays
+from .._backends.loading import load_tensor_backend
+from .._errors import SymbolicArgumentError
+from .._types import Array, ArrayLike, DType
 
+if TYPE_CHECKING:
+    from .._backends.protocol import BackendOf, Matrices
+
+    # The backend for tensors is checked where it is loaded.
+    _ARRAYS: BackendOf[np.ndarray, np.dtype] = arrays
+    _MATRICES: Matrices = arrays
+
+Option = TypeVar("Option", bound=str)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Default:
     """The default of an argument, told apart from the same value passed on purpose."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: int | None) -> None:
         self.value = value
 
     def __repr__(self) -> str:
@@ -49,13 +57,15 @@ def fx_leaf(function: Function) -> Function:
     return cast(Function, leaf)
 
 
-def backend_of(x: Any) -> Backend:
+def backend_of(x: ArrayLike) -> Backend:
+    if type(x) is np.ndarray:
+        return arrays
     torch = sys.modules.get("torch")
-    if torch is None or type(x) is np.ndarray or not isinstance(x, torch.Tensor):
+    if torch is None or not isinstance(x, torch.Tensor):
         return arrays
     if not torch.compiler.is_dynamo_compiling():
-        load_tensor_backend()
-    import softreduce._backends.torch as backend
+        return load_tensor_backend()
+    import softreduce._backends.torch as backend  # Dynamo cannot follow the loader into its thread.
 
     return backend
 
@@ -99,11 +109,11 @@ def integer(value: Any, name: str) -> int:
     return operator.index(value)
 
 
-def count(value: Any, name: str) -> int:
-    value = integer(value, name)
-    if type(value) is int and value < 0:
-        raise ValueError(f"{name} is {value}, but it must be 0 or more.")
-    return value
+def count(value: object, name: str) -> int:
+    amount = integer(value, name)
+    if type(amount) is int and amount < 0:
+        raise ValueError(f"{name} is {amount}, but it must be 0 or more.")
+    return amount
 
 
 def number(value: Any, name: str) -> float:
@@ -116,14 +126,14 @@ def number(value: Any, name: str) -> float:
     return float(value)
 
 
-def positive(value: Any, name: str) -> float:
+def positive(value: float, name: str) -> float:
     value = number(value, name)
     if not 0 < value < math.inf:
         raise ValueError(f"{name} is {value}, but it must be positive and finite.")
     return value
 
 
-def check_magnitude(value: float, name: str, dtype: Any) -> None:
+def check_magnitude(value: float, name: str, dtype: DType) -> None:
     """Refuses a positive option that data of `dtype` cannot be computed with."""
     is_double = dtype.itemsize == 8
     largest = _LARGEST_OPTION[is_double]
@@ -132,7 +142,7 @@ def check_magnitude(value: float, name: str, dtype: Any) -> None:
         raise ValueError(f"{name} is {value:g}, but {dtype} data needs it from {1 / largest:g} to {largest:g}.{remedy}")
 
 
-def inverse_temperature(temperature: Any, dtype: Any) -> float:
+def inverse_temperature(temperature: float, dtype: DType) -> float:
     if type(temperature) is float and temperature == 1:
         return 1.0
     temperature = positive(temperature, "temperature")
@@ -140,14 +150,14 @@ def inverse_temperature(temperature: Any, dtype: Any) -> float:
     return 1 / temperature
 
 
-def fraction(value: Any, name: str) -> float:
+def fraction(value: float, name: str) -> float:
     value = number(value, name)
     if not 0 <= value <= 1:
         raise ValueError(f"{name} is {value}, but it must lie between 0 and 1.")
     return value
 
 
-def choice(value: Any, options: tuple[str, ...], name: str) -> str:
+def choice(value: Option, options: tuple[str, ...], name: str) -> Option:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} is {value!r}, but it must be one of {', '.join(map(repr, options))}.")
     return value

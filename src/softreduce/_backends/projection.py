@@ -1,28 +1,20 @@
 """The loss of a linear head and its gradients, from one chunk of logits at a time, for either backend."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from . import _operations
-from ._engine import Engine
-from ._shapes import ceil_div
-from ._types import Array, Backend, LossOptions, Shard
+from .. import _operations
+from .._engine import Engine
+from .._shapes import ceil_div
+from .._types import Array, DType, Head, LossOptions, Shard
+
+if TYPE_CHECKING:
+    from .protocol import Matrices
 
 # The bytes of a chunk of logits, and the elements of a block of the weight, which bounds every temporary.
 _ON_CPU = (96 * 2**20, 2**19)
 _ON_DEVICE = (2**30, 2**26)
 _MOST_ROWS = 4096
-
-
-class Head(NamedTuple):
-    """The tensors of `linear_cross_entropy`. `hidden` has at least one leading axis."""
-
-    hidden: Array
-    weight: Array
-    bias: Array
-    target: Array
-    class_weight: Array
-    sample_weight: Array
 
 
 class Split(NamedTuple):
@@ -34,13 +26,13 @@ class Split(NamedTuple):
 
 
 def project(
-    backend: Backend,
+    backend: "Matrices",
     engine: Engine,
     head: Head,
     options: LossOptions,
-    dtype: Any,
-    wanted: tuple[bool, ...],
-    upstream: Array = None,
+    dtype: DType,
+    wanted: Sequence[bool],
+    upstream: Array | None = None,
     split: Split | None = None,
 ) -> tuple[Array, Array, list[Array]]:
     """Returns each row's loss, the mean's denominator, and the `wanted` gradients of hidden, weight and bias.
@@ -59,8 +51,8 @@ def project(
     if sample_weight is not None:
         counted = sample_weight != 0 if counted is None else counted & (sample_weight != 0)
     drops_rows = backend.drops_rows(hidden)
-    places = backend.places(counted if drops_rows else None, rows, hidden)
-    count = places[0].shape[0]
+    coordinates = backend.coordinates(counted if drops_rows else None, rows, hidden)
+    count = coordinates[0].shape[0]
 
     chunk_bytes, block_elements = _ON_CPU if backend.is_on_cpu(hidden) else _ON_DEVICE
     row_bytes = widest * (dtype.itemsize + soft * target.itemsize) + 4 * width * real.itemsize
@@ -74,14 +66,14 @@ def project(
     of_bias = backend.zeros(hidden, (classes,), real) if wanted[2] else None
 
     for chunk in range(chunks):
-        at = tuple(each[count * chunk // chunks : count * (chunk + 1) // chunks] for each in places)
+        at = tuple(each[count * chunk // chunks : count * (chunk + 1) // chunks] for each in coordinates)
         inputs, targets = backend.astype(hidden[at], dtype), target[at]
         if counted is not None and not drops_rows:  # Such a row may hold NaN, which its gradient of 0 would not hide.
             inputs = backend.where(counted[at][:, None], inputs, 0)
         factors = None if sample_weight is None else sample_weight[at]
         logits = buffer[: inputs.shape[0]]
         for block in blocks:
-            backend.multiply(logits[:, block], inputs, backend.astype(weight[block], dtype).T, False)
+            backend.multiply(logits[:, block], inputs, backend.astype(weight[block], dtype).T, accumulates=False)
         if bias is not None:
             logits += backend.astype(bias, dtype)
         summaries = exchange(_operations.loss_summary(engine, logits, targets, class_weight, 1, options, shard))
@@ -93,15 +85,28 @@ def project(
         denominator += state[-1]
         if not any(wanted):
             continue
-        pulls = backend.zeros(loss, loss.shape, real) + 1 if upstream is None else upstream[at]
-        arguments = (targets, class_weight, factors, None, 1, "none", options, shard)
-        slopes = _operations.cross_entropy_backward(engine, pulls, state, logits, *arguments, out=logits)
+        grad = backend.zeros(loss, loss.shape, real) + 1 if upstream is None else upstream[at]
+        slopes = _operations.cross_entropy_backward(
+            engine,
+            grad,
+            state,
+            logits,
+            targets,
+            class_weight,
+            factors,
+            groups=None,
+            axis=1,
+            reduction="none",
+            options=options,
+            shard=shard,
+            out=logits,
+        )
         of_inputs = backend.zeros(hidden, inputs.shape, real) if wanted[0] else None
         for block in blocks:
             if of_inputs is not None:
-                backend.multiply(of_inputs, slopes[:, block], backend.astype(weight[block], dtype), True)
+                backend.multiply(of_inputs, slopes[:, block], backend.astype(weight[block], dtype), accumulates=True)
             if of_weight is not None:
-                backend.multiply(of_weight[block], slopes[:, block].T, inputs, chunk > 0)
+                backend.multiply(of_weight[block], slopes[:, block].T, inputs, accumulates=chunk > 0)
             if of_bias is not None:
                 of_bias[block] += slopes[:, block].sum(0, dtype=real)
         if of_hidden is not None:

@@ -1,18 +1,18 @@
 """Checks that plain tensors beside a DTensor hold the same on all ranks, in place of guessing that they do."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, distributed
+from torch.distributed.tensor import DeviceMesh
 
-from ._backends import torch as tensors
-from ._backends.torch.gate import admit
+from ..._types import ArrayLike
+from . import tensors
+from .gate import admit
 
 _MIXER = 0x2545F4914F6CDD1D
 _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def check_same_on_all_ranks(mesh: Any, like: Tensor, named: dict[str, Any]) -> None:
+def check_same_on_all_ranks(mesh: DeviceMesh, like: Tensor, named: dict[str, ArrayLike]) -> None:
     """Raises on every rank if a plain argument differs between any two. They exchange one number for each."""
     plain = {name: x for name, x in named.items() if x is not None and not tensors.is_sharded(x)}
     if not plain:

@@ -1,0 +1,458 @@
+# What type checkers see of the public functions. A result is a tensor if the first argument is, and otherwise an array.
+# The overloads stand here to keep them out of the way of the definitions; a test holds the two to the same parameters.
+# mypy: disable-error-code="overload-overlap"
+
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, overload
+
+import numpy.typing as npt
+from torch import Tensor
+
+from . import compat as compat
+from . import nn as nn
+from ._arguments.axes import Axes
+from ._cpu.runtime.threads import get_num_threads as get_num_threads
+from ._cpu.runtime.threads import set_num_threads as set_num_threads
+from ._groups import Groups as Groups
+from ._linear import LinearGradients
+from ._settings import set_gpu_kernels as set_gpu_kernels
+from ._types import LossReduction, Reduction
+
+__version__: str
+__all__ = [
+    "Groups",
+    "balanced_weights",
+    "cross_entropy",
+    "dot_product_scores",
+    "edge_aggregate",
+    "entropy",
+    "gatv2_scores",
+    "get_num_threads",
+    "graph_attention",
+    "group_cross_entropy",
+    "group_entropy",
+    "group_gather",
+    "group_log_softmax",
+    "group_reduce",
+    "group_softmax",
+    "linear_cross_entropy",
+    "log_softmax",
+    "logsumexp",
+    "set_gpu_kernels",
+    "set_num_threads",
+    "softmax",
+]
+
+class _AnyTensor(Protocol):
+    # Without PyTorch, `Tensor` is unknown and would match arrays too. `size` rules out pandas, where any name exists.
+    requires_grad: bool
+    def size(self, dim: int) -> int: ...
+
+_Array: TypeAlias = npt.NDArray[Any]
+_Data: TypeAlias = npt.ArrayLike | _AnyTensor
+_Groups: TypeAlias = Groups | _Data
+
+class _LossOptions(TypedDict, total=False):
+    ignore_index: int
+    reduction: LossReduction
+    label_smoothing: float
+    sample_weight: _Data | None
+    temperature: float
+    softcap: float | None
+    z_loss: float
+
+@overload
+def softmax(
+    x: _AnyTensor,
+    axis: Axes = -1,
+    *,
+    temperature: float = 1.0,
+    where: _Data | None = None,
+    out: Tensor | None = None,
+    dim: Axes = ...,
+) -> Tensor: ...
+@overload
+def softmax(
+    x: npt.ArrayLike,
+    axis: Axes = -1,
+    *,
+    temperature: float = 1.0,
+    where: _Data | None = None,
+    out: _Array | None = None,
+    dim: Axes = ...,
+) -> _Array: ...
+@overload
+def log_softmax(
+    x: _AnyTensor,
+    axis: Axes = -1,
+    *,
+    temperature: float = 1.0,
+    where: _Data | None = None,
+    out: Tensor | None = None,
+    dim: Axes = ...,
+) -> Tensor: ...
+@overload
+def log_softmax(
+    x: npt.ArrayLike,
+    axis: Axes = -1,
+    *,
+    temperature: float = 1.0,
+    where: _Data | None = None,
+    out: _Array | None = None,
+    dim: Axes = ...,
+) -> _Array: ...
+@overload
+def logsumexp(
+    x: _AnyTensor, axis: Axes = -1, *, keepdims: bool = False, where: _Data | None = None, dim: Axes = ...
+) -> Tensor: ...
+@overload
+def logsumexp(
+    x: npt.ArrayLike, axis: Axes = -1, *, keepdims: bool = False, where: _Data | None = None, dim: Axes = ...
+) -> _Array: ...
+@overload
+def entropy(
+    logits: _AnyTensor, axis: Axes = -1, *, temperature: float = 1.0, where: _Data | None = None, dim: Axes = ...
+) -> Tensor: ...
+@overload
+def entropy(
+    logits: npt.ArrayLike, axis: Axes = -1, *, temperature: float = 1.0, where: _Data | None = None, dim: Axes = ...
+) -> _Array: ...
+@overload
+def group_softmax(
+    x: _AnyTensor, groups: _Groups, axis: int = 0, *, size: int | None = None, temperature: float = 1.0, dim: int = ...
+) -> Tensor: ...
+@overload
+def group_softmax(
+    x: npt.ArrayLike,
+    groups: _Groups,
+    axis: int = 0,
+    *,
+    size: int | None = None,
+    temperature: float = 1.0,
+    dim: int = ...,
+) -> _Array: ...
+@overload
+def group_log_softmax(
+    x: _AnyTensor, groups: _Groups, axis: int = 0, *, size: int | None = None, temperature: float = 1.0, dim: int = ...
+) -> Tensor: ...
+@overload
+def group_log_softmax(
+    x: npt.ArrayLike,
+    groups: _Groups,
+    axis: int = 0,
+    *,
+    size: int | None = None,
+    temperature: float = 1.0,
+    dim: int = ...,
+) -> _Array: ...
+@overload
+def group_entropy(
+    logits: _AnyTensor,
+    groups: _Groups,
+    axis: int = 0,
+    *,
+    size: int | None = None,
+    temperature: float = 1.0,
+    where: _Data | None = None,
+    dim: int = ...,
+) -> Tensor: ...
+@overload
+def group_entropy(
+    logits: npt.ArrayLike,
+    groups: _Groups,
+    axis: int = 0,
+    *,
+    size: int | None = None,
+    temperature: float = 1.0,
+    where: _Data | None = None,
+    dim: int = ...,
+) -> _Array: ...
+@overload
+def group_reduce(
+    x: _AnyTensor,
+    groups: _Groups,
+    reduce: Reduction = "sum",
+    axis: int = 0,
+    *,
+    size: int | None = None,
+    fill: float = 0,
+    ddof: float = 0,
+    dim: int = ...,
+) -> Tensor: ...
+@overload
+def group_reduce(
+    x: npt.ArrayLike,
+    groups: _Groups,
+    reduce: Reduction = "sum",
+    axis: int = 0,
+    *,
+    size: int | None = None,
+    fill: float = 0,
+    ddof: float = 0,
+    dim: int = ...,
+) -> _Array: ...
+@overload
+def group_gather(values: _AnyTensor, groups: _Groups, axis: int = 0, *, dim: int = ...) -> Tensor: ...
+@overload
+def group_gather(values: npt.ArrayLike, groups: _Groups, axis: int = 0, *, dim: int = ...) -> _Array: ...
+@overload
+def cross_entropy(
+    logits: _AnyTensor,
+    target: _Data,
+    weight: _Data | None = None,
+    *,
+    axis: int | None = None,
+    return_grad: Literal[False] = False,
+    dim: int | None = ...,
+    **options: Unpack[_LossOptions],
+) -> Tensor: ...
+@overload
+def cross_entropy(
+    logits: _AnyTensor,
+    target: _Data,
+    weight: _Data | None = None,
+    *,
+    axis: int | None = None,
+    return_grad: Literal[True],
+    dim: int | None = ...,
+    **options: Unpack[_LossOptions],
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def cross_entropy(
+    logits: npt.ArrayLike,
+    target: _Data,
+    weight: _Data | None = None,
+    *,
+    axis: int | None = None,
+    return_grad: Literal[False] = False,
+    dim: int | None = ...,
+    **options: Unpack[_LossOptions],
+) -> _Array: ...
+@overload
+def cross_entropy(
+    logits: npt.ArrayLike,
+    target: _Data,
+    weight: _Data | None = None,
+    *,
+    axis: int | None = None,
+    return_grad: Literal[True],
+    dim: int | None = ...,
+    **options: Unpack[_LossOptions],
+) -> tuple[_Array, _Array]: ...
+@overload
+def cross_entropy(
+    logits: _Data,
+    target: _Data,
+    weight: _Data | None = None,
+    *,
+    axis: int | None = None,
+    return_grad: bool,
+    dim: int | None = ...,
+    **options: Unpack[_LossOptions],
+) -> Any: ...
+@overload
+def linear_cross_entropy(
+    hidden: _AnyTensor,
+    linear_weight: _Data,
+    target: _Data,
+    *,
+    linear_bias: _Data | None = None,
+    weight: _Data | None = None,
+    return_grad: Literal[False] = False,
+    **options: Unpack[_LossOptions],
+) -> Tensor: ...
+@overload
+def linear_cross_entropy(
+    hidden: _AnyTensor,
+    linear_weight: _Data,
+    target: _Data,
+    *,
+    linear_bias: _Data | None = None,
+    weight: _Data | None = None,
+    return_grad: Literal[True],
+    **options: Unpack[_LossOptions],
+) -> tuple[Tensor, LinearGradients[Tensor]]: ...
+@overload
+def linear_cross_entropy(
+    hidden: npt.ArrayLike,
+    linear_weight: _Data,
+    target: _Data,
+    *,
+    linear_bias: _Data | None = None,
+    weight: _Data | None = None,
+    return_grad: Literal[False] = False,
+    **options: Unpack[_LossOptions],
+) -> _Array: ...
+@overload
+def linear_cross_entropy(
+    hidden: npt.ArrayLike,
+    linear_weight: _Data,
+    target: _Data,
+    *,
+    linear_bias: _Data | None = None,
+    weight: _Data | None = None,
+    return_grad: Literal[True],
+    **options: Unpack[_LossOptions],
+) -> tuple[_Array, LinearGradients[_Array]]: ...
+@overload
+def linear_cross_entropy(
+    hidden: _Data,
+    linear_weight: _Data,
+    target: _Data,
+    *,
+    linear_bias: _Data | None = None,
+    weight: _Data | None = None,
+    return_grad: bool,
+    **options: Unpack[_LossOptions],
+) -> Any: ...
+@overload
+def group_cross_entropy(
+    scores: _AnyTensor,
+    target: _Data,
+    groups: _Groups,
+    *,
+    size: int | None = None,
+    sample_weight: _Data | None = None,
+    reduction: LossReduction = "mean",
+    return_grad: Literal[False] = False,
+) -> Tensor: ...
+@overload
+def group_cross_entropy(
+    scores: _AnyTensor,
+    target: _Data,
+    groups: _Groups,
+    *,
+    size: int | None = None,
+    sample_weight: _Data | None = None,
+    reduction: LossReduction = "mean",
+    return_grad: Literal[True],
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def group_cross_entropy(
+    scores: npt.ArrayLike,
+    target: _Data,
+    groups: _Groups,
+    *,
+    size: int | None = None,
+    sample_weight: _Data | None = None,
+    reduction: LossReduction = "mean",
+    return_grad: Literal[False] = False,
+) -> _Array: ...
+@overload
+def group_cross_entropy(
+    scores: npt.ArrayLike,
+    target: _Data,
+    groups: _Groups,
+    *,
+    size: int | None = None,
+    sample_weight: _Data | None = None,
+    reduction: LossReduction = "mean",
+    return_grad: Literal[True],
+) -> tuple[_Array, _Array]: ...
+@overload
+def group_cross_entropy(
+    scores: _Data,
+    target: _Data,
+    groups: _Groups,
+    *,
+    size: int | None = None,
+    sample_weight: _Data | None = None,
+    reduction: LossReduction = "mean",
+    return_grad: bool,
+) -> Any: ...
+@overload
+def balanced_weights(labels: _AnyTensor, num_classes: int | None = None) -> Tensor: ...
+@overload
+def balanced_weights(labels: npt.ArrayLike, num_classes: int | None = None) -> _Array: ...
+@overload
+def graph_attention(
+    scores: _AnyTensor,
+    values: _Data,
+    source: _Groups,
+    groups: _Groups,
+    *,
+    size: int | None = None,
+    dropout: float = 0.0,
+    return_weights: Literal[False] = False,
+) -> Tensor: ...
+@overload
+def graph_attention(
+    scores: _AnyTensor,
+    values: _Data,
+    source: _Groups,
+    groups: _Groups,
+    *,
+    size: int | None = None,
+    dropout: float = 0.0,
+    return_weights: Literal[True],
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def graph_attention(
+    scores: npt.ArrayLike,
+    values: _Data,
+    source: _Groups,
+    groups: _Groups,
+    *,
+    size: int | None = None,
+    dropout: float = 0.0,
+    return_weights: Literal[False] = False,
+) -> _Array: ...
+@overload
+def graph_attention(
+    scores: npt.ArrayLike,
+    values: _Data,
+    source: _Groups,
+    groups: _Groups,
+    *,
+    size: int | None = None,
+    dropout: float = 0.0,
+    return_weights: Literal[True],
+) -> tuple[_Array, _Array]: ...
+@overload
+def graph_attention(
+    scores: _Data,
+    values: _Data,
+    source: _Groups,
+    groups: _Groups,
+    *,
+    size: int | None = None,
+    dropout: float = 0.0,
+    return_weights: bool,
+) -> Any: ...
+@overload
+def edge_aggregate(
+    weights: _AnyTensor, values: _Data, source: _Groups, groups: _Groups, *, size: int | None = None
+) -> Tensor: ...
+@overload
+def edge_aggregate(
+    weights: npt.ArrayLike, values: _Data, source: _Groups, groups: _Groups, *, size: int | None = None
+) -> _Array: ...
+@overload
+def dot_product_scores(
+    query: _AnyTensor, key: _Data, source: _Groups, groups: _Groups, *, scale: float = 1.0
+) -> Tensor: ...
+@overload
+def dot_product_scores(
+    query: npt.ArrayLike, key: _Data, source: _Groups, groups: _Groups, *, scale: float = 1.0
+) -> _Array: ...
+@overload
+def gatv2_scores(
+    query: _AnyTensor,
+    key: _Data,
+    attention: _Data,
+    source: _Groups,
+    groups: _Groups,
+    *,
+    negative_slope: float = 0.2,
+    edge: _Data | None = None,
+) -> Tensor: ...
+@overload
+def gatv2_scores(
+    query: npt.ArrayLike,
+    key: _Data,
+    attention: _Data,
+    source: _Groups,
+    groups: _Groups,
+    *,
+    negative_slope: float = 0.2,
+    edge: _Data | None = None,
+) -> _Array: ...

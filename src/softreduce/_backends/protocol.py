@@ -1,0 +1,238 @@
+"""What the public functions can ask of a backend. The modules `arrays` and `torch` are the two implementations."""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeAlias, TypeVar
+
+from .._types import Array, ArrayLike, DType, Head, LossOptions, Partition
+
+Data = TypeVar("Data")  # An array or a tensor.
+Type = TypeVar("Type")  # Its dtype.
+
+
+class Conversions(Protocol[Data, Type]):
+    """Reads arguments, and changes types and layouts."""
+
+    @property
+    def int64(self) -> Type: ...
+
+    @property
+    def uint64(self) -> Type: ...
+
+    @property
+    def float32(self) -> Type: ...
+
+    @property
+    def float64(self) -> Type: ...
+
+    def as_data(self, x: ArrayLike, name: str, *, is_operand: bool = False) -> Data:
+        """Returns the first argument of a function as dense, real numbers.
+
+        With `is_operand`, the caller hands contiguous floats straight to an operation, which checks their memory.
+        """
+
+    def as_companion(self, value: ArrayLike, x: Data, name: str, *, is_operand: bool = False) -> Data:
+        """Returns another argument in the kind of `x` and on its device."""
+
+    def as_index(self, value: ArrayLike, x: Data, name: str) -> Data:
+        """`as_companion`, for a caller that hands contiguous int32 or int64 straight to `partition` or a loss."""
+
+    def as_ids(self, ids: Data, name: str) -> Data:
+        """Returns integers as int32 or int64."""
+
+    def as_float(self, x: Data) -> Data: ...
+
+    def astype(self, x: Data, dtype: Type) -> Data: ...
+
+    def kind(self, x: Data) -> str:
+        """Returns "f", "i", "u" or "b", as NumPy names floats, signed and unsigned integers and booleans."""
+
+    def default_float(self) -> Type: ...
+
+    def widest_float(self, x: Data) -> Type: ...
+
+    def promote(self, a: Type, b: Type, /) -> Type: ...
+
+    def near_one(self, weights: Data) -> Data:
+        """Rescales weights that are so small or so large that their products would leave the range of float32."""
+
+    def copy(self, x: Data) -> Data: ...
+
+    def moveaxis(self, x: Data, source: int | tuple[int, ...], destination: int | tuple[int, ...]) -> Data: ...
+
+    def broadcast_to(self, x: Data, shape: tuple[int, ...], /) -> Data: ...
+
+    def is_contiguous(self, x: Data) -> bool: ...
+
+    def strides(self, x: Data) -> tuple[int, ...]: ...
+
+    def device(self, x: Data) -> object:
+        """Returns None for an array."""
+
+    def unbox(self, x: Data) -> Array:
+        """Turns a 0-D array into a scalar, as NumPy's reductions do."""
+
+    def check_out(self, out: object, x: Data) -> None:
+        """Raises unless `out` is of the kind of `x`, and may be written to."""
+
+    def assign(self, out: Data, value: Data) -> None: ...
+
+
+class Modes(Protocol):
+    """What PyTorch is doing with a call. For arrays, the answers are constant."""
+
+    def needs_grad(self, x: Array) -> bool: ...
+
+    def records_grad(self) -> bool: ...
+
+    def is_exported(self) -> bool:
+        """Whether the call is recorded into a program that must run without softreduce."""
+
+    def is_plain(self, x: Array) -> bool:
+        """Whether `x` is ordinary memory that outlives the call."""
+
+    def is_traced(self, x: Array) -> bool:
+        """Whether reading the values of `x` is impossible, or would make the host wait for a device."""
+
+    def is_traced_size(self, value: Array) -> bool:
+        """Whether `value` stands for a size while `torch.jit.trace` records, and must stay a tensor."""
+
+    def is_sharded(self, x: object) -> bool: ...
+
+
+class Indices(Protocol[Data]):
+    """Builds, checks and reads partitions."""
+
+    def partition(self, index: Data, size: int | None, name: str, copies: bool = False) -> Partition:
+        """By default, the size is the largest index plus one. With `copies`, later changes of `index` do no harm."""
+
+    def check(self, groups: Partition) -> None:
+        """Checks the values now where that is free of a wait; elsewhere the first use does."""
+
+    def index_of(self, groups: Partition) -> Data: ...
+
+    def counts_of(self, groups: Partition) -> Data: ...
+
+    def ptr_of_sizes(self, sizes: Data) -> Data: ...
+
+    def read_count(self, value: Data) -> int: ...
+
+    def without_empty_groups(self, groups: Partition) -> Partition: ...
+
+    def checked_counts(self, target: Data, is_one_hot: bool) -> Data:
+        """Returns an integer target that is not negative, and with `is_one_hot`, not above 1."""
+
+
+class Operations(Protocol[Data]):
+    """Those of `_operations`, on the engine that fits the data, and differentiable for tensors.
+
+    Without `groups`, the whole axis is one line. A mask has the shape of `x`, and `scale` multiplies `x`.
+    """
+
+    def softmax(
+        self,
+        x: Data,
+        axis: int,
+        *,
+        mask: Data | None = None,
+        groups: Partition | None = None,
+        scale: float = 1.0,
+        log: bool = False,
+    ) -> Data: ...
+
+    def softmax_into(self, out: Data, x: Data, axis: int, *, mask: Data | None, scale: float, log: bool) -> None: ...
+
+    def logsumexp(self, x: Data, axis: int, *, mask: Data | None = None, groups: Partition | None = None) -> Data:
+        """A whole axis stays, with length 1."""
+
+    def entropy(self, x: Data, axis: int, *, mask: Data | None, groups: Partition | None = None, scale: float) -> Data:
+        """A whole axis stays, with length 1."""
+
+    def reduce(
+        self, x: Data, groups: Partition, axis: int, how: str, *, fill: float = 0, ddof: float = 0.0
+    ) -> Data: ...
+
+    def extreme(self, x: Data, groups: Partition, axis: int, *, largest: bool, fill: float = 0) -> tuple[Data, Data]:
+        """Returns each group's first maximum or minimum, and its position."""
+
+    def gather(self, values: Data, groups: Partition, axis: int, /) -> Data: ...
+
+    def aggregate(self, weights: Data, values: Data, source: Partition, groups: Partition, /) -> Data: ...
+
+    def dot_scores(self, query: Data, key: Data, source: Partition, groups: Partition, /) -> Data: ...
+
+    def additive_scores(
+        self,
+        query: Data,
+        key: Data,
+        edge: Data | None,
+        attention: Data,
+        source: Partition,
+        groups: Partition,
+        slope: float,
+        /,
+    ) -> Data: ...
+
+    def dropout(self, x: Data, probability: float) -> Data: ...
+
+    def cross_entropy(
+        self,
+        logits: Data,
+        target: Data,
+        axis: int,
+        *,
+        weight: Data | None = None,
+        sample_weight: Data | None,
+        groups: Partition | None = None,
+        reduction: str,
+        options: LossOptions,
+        return_grad: bool,
+    ) -> tuple[Data, Data | None]:
+        """Returns the loss, and with `return_grad`, the gradient of its sum in place of any autograd."""
+
+    def linear_loss(self, head: Head, summed: bool, options: LossOptions) -> tuple[Data, Data]:
+        """Returns the loss, summed or of each row, and the mean's denominator."""
+
+    def linear_loss_with_grad(
+        self, head: Head, summed: bool, options: LossOptions
+    ) -> tuple[Data, Data, list[Data | None]]:
+        """Also returns the gradients of the summed loss for the hidden states, the weight and the bias."""
+
+
+class BackendOf(Conversions[Data, Type], Modes, Indices[Data], Operations[Data], Protocol[Data, Type]):
+    """All of a backend. mypy checks each implementation against it, with its own types."""
+
+
+Backend: TypeAlias = BackendOf[Array, DType]
+
+
+class Matrices(Protocol):
+    """What `projection` needs beside an engine."""
+
+    @property
+    def float32(self) -> DType: ...
+
+    @property
+    def float64(self) -> DType: ...
+
+    def widest_float(self, x: Array) -> DType: ...
+
+    def astype(self, x: Array, dtype: DType) -> Array: ...
+
+    def checked_ids(self, ids: Array, size: int, name: str, ignore: int) -> Array: ...
+
+    def is_on_cpu(self, x: Array) -> bool: ...
+
+    def drops_rows(self, like: Array) -> bool:
+        """Whether rows that do not count can be left out."""
+
+    def coordinates(self, chosen: Array | None, shape: tuple[int, ...], like: Array) -> tuple[Array, ...]:
+        """Returns the coordinates of the chosen entries, or of all for None."""
+
+    def where(self, condition: Array, x: Array, other: int, /) -> Array: ...
+
+    def empty(self, like: Array, shape: Sequence[int], dtype: DType) -> Array: ...
+
+    def zeros(self, like: Array, shape: Sequence[int], dtype: DType) -> Array: ...
+
+    def multiply(self, out: Array, a: Array, b: Array, accumulates: bool) -> None:
+        """Sets `out` to `a @ b`, or adds that to it."""

@@ -1,0 +1,71 @@
+"""The backend's operations, with keywords. The primitives behind them take their arguments in the order of a schema."""
+
+import torch
+from torch import Tensor
+
+from ... import _cpu, _operations
+from ..._types import LossOptions, Partition
+from . import primitives
+from .private import is_dense_memory
+from .routing import PLAIN_TYPES, engine_name, is_traced
+
+
+def softmax(
+    x: Tensor,
+    axis: int,
+    *,
+    mask: Tensor | None = None,
+    groups: Partition | None = None,
+    scale: float = 1.0,
+    log: bool = False,
+) -> Tensor:
+    return primitives.softmax(x, mask, groups, axis, scale, log)
+
+
+def softmax_into(out: Tensor, x: Tensor, axis: int, *, mask: Tensor | None, scale: float, log: bool) -> None:
+    are_plain = type(out) in PLAIN_TYPES and (mask is None or type(mask) is Tensor)
+    if is_traced(x) or not (are_plain and is_dense_memory(out)) or engine_name(x) != _cpu.__name__:
+        out.copy_(softmax(x, axis, mask=mask, scale=scale, log=log))
+        return
+    x, mask, *_ = primitives.softmax.admitted((x, mask, None, axis, scale, log))
+    if _cpu.can_write_into(out, x):
+        torch.autograd.graph.increment_version(out)
+        _operations.softmax(_cpu, x, mask, groups=None, axis=axis, scale=scale, log=log, out=out)
+    else:
+        out.copy_(_operations.softmax(_cpu, x, mask, groups=None, axis=axis, scale=scale, log=log))
+
+
+def logsumexp(x: Tensor, axis: int, *, mask: Tensor | None = None, groups: Partition | None = None) -> Tensor:
+    return primitives.logsumexp(x, mask, groups, axis)
+
+
+def entropy(x: Tensor, axis: int, *, mask: Tensor | None, groups: Partition | None = None, scale: float) -> Tensor:
+    return primitives.entropy(x, mask, groups, axis, scale)
+
+
+def reduce(x: Tensor, groups: Partition, axis: int, how: str, *, fill: float = 0, ddof: float = 0.0) -> Tensor:
+    return primitives.reduce(x, groups, axis, how, fill, ddof)
+
+
+def extreme(x: Tensor, groups: Partition, axis: int, *, largest: bool, fill: float = 0) -> tuple[Tensor, Tensor]:
+    return primitives.extreme(x, groups, axis, largest, fill)
+
+
+def cross_entropy(
+    logits: Tensor,
+    target: Tensor,
+    axis: int,
+    *,
+    weight: Tensor | None = None,
+    sample_weight: Tensor | None,
+    groups: Partition | None = None,
+    reduction: str,
+    options: LossOptions,
+    return_grad: bool,
+) -> tuple[Tensor, Tensor | None]:
+    arguments = (logits, target, weight, sample_weight, groups, axis, reduction, options)
+    if not return_grad:
+        return primitives.cross_entropy(*arguments)[0], None
+    detached = [each.detach() if isinstance(each, Tensor) else each for each in arguments]
+    loss, state = primitives.cross_entropy(*detached)
+    return loss, primitives.cross_entropy_backward(torch.ones_like(loss), state, *detached)
