@@ -1,5 +1,7 @@
 """Scores and weighted sums over the edges of a graph. A line is the edges that enter one node."""
 
+import math
+
 from .._program import AtSource, Elements, Line, PerChannel, PerHead, PerLine, PrecisePerLine, Symbol, program
 
 
@@ -41,4 +43,8 @@ def additive_scores_gradient(
     The activation is `z` times its slope, so each term of `z` gives a part of its own. This is that of `query`.
     """
     through_activation = line.sum(grad.where(_preactivation(key, query, edge) > 0, grad * slope))
-    return through_activation * attention, (through_activation * query).masked_fill(through_activation == 0, 0)
+    adds_nothing = through_activation == 0
+    if line.is_differentiated:  # A gradient of 0 may itself have a slope, as in a Hessian-vector product.
+        query = query.masked_fill(adds_nothing & (query.abs() < math.inf).logical_not(), 0)
+        return through_activation * attention, through_activation * query
+    return through_activation * attention, (through_activation * query).masked_fill(adds_nothing, 0)
