@@ -22,6 +22,7 @@ class Folds:
         self.size = 1 if groups is None else groups.size
         self.table_shape = resized(shape, axis, self.size)
         self.is_exported = is_exported()
+        self._positions: Tensor | None = None
 
     def expanded(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
         """An exported program must expand even what has the shape in its example."""
@@ -37,7 +38,9 @@ class Folds:
         return vector.reshape(vector.shape[0], *[1] * later_axes) if later_axes else vector
 
     def positions(self) -> Tensor:
-        return self.along_axis(torch.arange(self.length, device=self.like.device))
+        if self._positions is None:
+            self._positions = self.along_axis(torch.arange(self.length, device=self.like.device))
+        return self._positions
 
     def _index_of_elements(self) -> Tensor:
         assert self.index is not None

@@ -23,10 +23,14 @@ class Value:
     """A tensor that knows what it varies with, so that a value for each group can meet one for each element."""
 
     def __init__(self, folds: Folds, tensor: Tensor, level: int) -> None:
-        self.folds, self.tensor, self.level, self.dtype = folds, tensor, level, tensor.dtype
+        self.folds, self.tensor, self.level = folds, tensor, level
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.tensor.dtype
 
     def at(self, level: int) -> Tensor:
-        return self.folds.spread(self.tensor) if (self.level, level) == (_LINE, _ELEMENT) else self.tensor
+        return self.folds.spread(self.tensor) if level == _ELEMENT and self.level == _LINE else self.tensor
 
     def apply(self, function: Callable[..., Tensor], *others: Any) -> "Value":
         level = self.level
@@ -52,7 +56,7 @@ class Value:
         return self.apply(torch.div, other)
 
     def __rtruediv__(self, other: Any) -> "Value":
-        return self.apply(lambda x, y: y / x, other)
+        return self.apply(torch.reciprocal) * other
 
     def __and__(self, other: Any) -> "Value":
         return self.apply(torch.logical_and, other)
@@ -106,10 +110,10 @@ class Value:
         return self.apply(torch.masked_fill, condition, value)  # `where` would first make a tensor of the number.
 
     def to(self, dtype: torch.dtype) -> "Value":
-        return self if dtype == self.dtype else self.apply(lambda x: x.to(dtype))
+        return self if dtype == self.dtype else Value(self.folds, self.tensor.to(dtype), self.level)
 
     def detach(self) -> "Value":
-        return self.apply(torch.detach)
+        return Value(self.folds, self.tensor.detach(), self.level)
 
 
 class _Exponentials:
