@@ -115,6 +115,33 @@ def test_ddof(kind):
     np.testing.assert_array_equal(read(result), [2, -1, -1])
 
 
+@pytest.mark.parametrize("how", ["var", "std"])
+@pytest.mark.parametrize("ddof", [1, 2.5])
+@cases("dtype, shape, axis, size, arrangement", [GROUPED[1], GROUPED[2], GROUPED[7], GROUPED[11]])
+def test_gradients_with_ddof(kind, random, how, ddof, dtype, shape, axis, size, arrangement):
+    x, index = rounded(random.normal(size=shape), dtype), draw_index(random, shape[axis], size, arrangement)
+    index[0] = 0  # A group with too few rows gives `fill`, and no gradient.
+
+    def correction(rows):
+        ratio = reference.EXACT(len(rows)) / (len(rows) - ddof) if len(rows) > ddof else 0
+        return ratio if how == "var" else np.sqrt(ratio)
+
+    value, _, derivative = reference.REDUCTIONS[how]
+    expected = reference.per_group(
+        lambda rows: value(rows) * correction(rows) if len(rows) > ddof else 7, 7, axis, index, size, x
+    )
+    upstream = rounded(random.normal(size=expected.shape), dtype)
+    function = partial(softreduce.group_reduce, groups=kind.make(index), reduce=how, size=size, fill=7, ddof=ddof)
+    result, gradient = kind.run(function, kind.make(x), upstream)
+    assert_close(result, expected, dtype)
+    if gradient is not None:
+        expected = reference.per_row(
+            lambda rows, entry: derivative(rows) * correction(rows) * entry, axis, index, size, x, table=upstream
+        )
+        largest = reference.per_row(lambda rows: abs(rows).max(0), axis, index, size, expected)
+        assert_close(gradient, expected, dtype, largest)
+
+
 def test_a_constant_group_has_no_spread_and_no_gradient(kind):
     function = partial(softreduce.group_reduce, groups=[0, 0, 0], reduce="std")
     result, gradient = kind.run(function, kind.make([0.1] * 3, "float64"))

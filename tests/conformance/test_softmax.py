@@ -65,6 +65,37 @@ def test_masks(kind, random, name, shape, axis, mask_shape):
     check_normalisation(kind, random, name, function, x, axis, temperature=3, where=where)
 
 
+@cases("shape, axis, mask_shape", [((37, 9), 1, (37, 9)), ((2, 3, 1000), 2, (3, 1000)), ((21, 64), 0, (21, 1))])
+def test_logsumexp_with_a_mask(kind, random, shape, axis, mask_shape):
+    x, where = rounded(random.normal(size=shape), "float32"), random.random(mask_shape) < 0.7
+    where[1] = False
+    logits = np.where(where, x, -np.inf)
+    x = np.where(where, x, rounded(random.choice([np.nan, np.inf, 1e30], shape), "float32"))
+    expected = reference.per_group(reference.logsumexp, -np.inf, axis, None, None, logits)
+    upstream = rounded(random.normal(size=expected.shape), "float32")
+    function = partial(softreduce.logsumexp, axis=axis, keepdims=True, where=kind.make(where))
+    result, gradient = kind.run(function, kind.make(x), upstream)
+    assert_close(result, expected, "float32", abs(expected) + 1)
+    if gradient is not None:
+        assert_close(gradient, reference.per_row(reference.softmax, axis, None, None, logits) * upstream, "float32")
+
+
+@NORMALISATIONS
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@cases("features, size", [((), 50), ((), 5000), ((3,), 700), ((8,), 5000)])
+def test_large_logits_among_many_ordinary_groups(kind, random, name, dtype, features, size):
+    """Unsorted narrow rows, where an engine may first try exponentials with no shift."""
+    length, size = (2000, min(size, 300)) if kind.is_slow else (40_000, size)
+    index = draw_index(random, length, size, "unsorted")
+    offsets = np.zeros(size)
+    offsets[3::17], offsets[4::17], offsets[5::17], offsets[6::17] = 500, -500, 88, -88
+    x = random.normal(size=(length, *features)) * 2 + offsets[index].reshape(-1, *[1] * len(features))
+    x[(index % 5 == 0) & (random.random(length) < 0.3)] = -1e9
+    x[index == 7] = -1e9  # A finite mask on a whole group leaves it uniform.
+    function = partial(getattr(softreduce, "group_" + name), groups=kind.make(index), size=size)
+    check_normalisation(kind, random, name, function, rounded(x, dtype), 0, index, size)
+
+
 @NORMALISATIONS
 @pytest.mark.parametrize("dtype, offset", [("float32", 1e6), ("float64", 1e14)])
 @pytest.mark.parametrize("temperature", [1.0, 0.3])
