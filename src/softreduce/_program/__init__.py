@@ -19,6 +19,6 @@ from .program import (
     flattened,
     program,
 )
-from .stages import Stage, merge_exponentials, split
+from .stages import Stage, merge_exponentials, split, split_after_folds
 from .symbol import Symbol
 from .tracing import DOUBTED, REFUSED, Tracing

@@ -87,6 +87,15 @@ def split(whole: Graph, carries: bool) -> tuple[list[Stage], Graph | None]:
     return stages, graph_of(finals, None) if finals else None
 
 
+@functools.cache
+def split_after_folds(whole: Graph) -> tuple[Graph, Graph]:
+    """For a graph with only results for each line: one that writes its folds, and one that goes on from those tables."""
+    tables = {each: Operand(f"folded{at}", Role.PER_LINE, each.dtype) for at, each in enumerate(whole.folds)}
+    loads = {each: load(operand) for each, operand in tables.items()}
+    folding = graph_of(tuple(Output(operand, each) for each, operand in tables.items()), whole.needed)
+    return folding, graph_of(tuple(Output(each.operand, substitute(each.value, loads)) for each in whole.outputs), None)
+
+
 def _known_so_far(roots: list[Node], known: dict[Node, Node], stage_of: dict[Node, int], number: int) -> list[Node]:
     """Returns the values for each line that the roots need, and that stage `number` is the first to know."""
 

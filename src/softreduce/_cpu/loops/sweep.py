@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ..._program import Graph, split
+from ..._program import Graph, split, split_after_folds
 from ..._shapes import ceil_div
 from ..._types import Array
 from ..partitions import CheckedGroups, order_format
@@ -19,6 +19,8 @@ from .call import Call, Named, add_tables, tables_of
 from .layout import Layout, plan_layout
 from .pieces import Hubs, find_hubs, whole_groups
 from .sweep_kernel import sweep_kernel
+
+_MANY_GROUPS = 256
 
 
 @functools.cache
@@ -82,8 +84,14 @@ class Sweep:
         self._copied = [name for name, is_copied in zip(self._names, layout.copies, strict=True) if is_copied]
         self._whole_axis = (call.length, 1, 1)
         self._is_cut = call.size is None and call.length > layout.longest
+        graph, self._finish = call.graph, None
+        takes_logarithms = not graph.element_outputs and any(each.op == "log1p" for each in graph.nodes)
+        if takes_logarithms and layout.tile.direction == "along" and (call.size or 0) >= _MANY_GROUPS:
+            graph, finishing = split_after_folds(graph)  # One group would fill only a lane or two of each logarithm.
+            self._finish = Merge(finishing, call.format, call.outer, 1, layout.geometry.size * call.inner)
+        self._folds = tables_of(graph)
         if not self._is_cut:
-            self._whole = _Launch(call.graph, layout, self._names)
+            self._whole = _Launch(graph, layout, self._names)
 
     def __call__(self, operands: Named, like: Array, groups: CheckedGroups | None, _: None) -> None:
         for name in self._copied:
@@ -122,7 +130,10 @@ class Sweep:
         call, layout, (ptr, order) = self._call, self._layout, groups.segments()
         orders = () if order is None else (order,)
         whole = whole_groups(ptr, call.length, layout.task_rows, layout.longest)
+        add_tables(operands, self._folds, call.outer * whole.total * call.inner)
         self._whole(operands, like, (*whole, *orders), whole.tasks)
+        if self._finish:
+            self._finish(operands, like)  # What this writes for a hub is replaced below.
         if not whole.skipped[0]:
             return
         hubs, (stages, final) = find_hubs(ptr, layout.longest, layout.piece), self._stages
