@@ -89,7 +89,7 @@ def split(whole: Graph, carries: bool) -> tuple[list[Stage], Graph | None]:
 
 @functools.cache
 def split_after_folds(whole: Graph) -> tuple[Graph, Graph]:
-    """For a graph with only results for each line: one that writes its folds, and one that goes on from those tables."""
+    """Splits a graph that has only results for each line into one that writes its folds, and one that reads them."""
     tables = {each: Operand(f"folded{at}", Role.PER_LINE, each.dtype) for at, each in enumerate(whole.folds)}
     loads = {each: load(operand) for each, operand in tables.items()}
     folding = graph_of(tuple(Output(operand, each) for each, operand in tables.items()), whole.needed)
