@@ -28,8 +28,8 @@ class Engine(Protocol):
     ) -> Any:
         """Returns the program's result, or a tuple of them, contiguous and of the first operand's kind.
 
-        Operands that have a value for each element may have any strides. Of all others, only the number of elements
-        and their order count, and not the shape.
+        Operands that have a value for each element may have any strides. Of all others, only the order of the
+        elements counts, and a record or a value for each position may be followed by more.
 
         Args:
             groups: Divides `axis` into lines. With None, the whole axis is one.

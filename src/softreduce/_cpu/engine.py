@@ -17,6 +17,7 @@ from .partitions import CheckedGroups, plan_of
 from .runtime import memory
 
 _MOST_RECIPES = 4096
+_UNSET = bytes(8)  # A flag that the graph does not have.
 _COMPILED_IN = {type(None), bool, str}
 
 
@@ -125,9 +126,9 @@ def run(
     sources = source and plan_of(source)
     recipe.loop(operands, like, lines, sources)
     if recipe.flags:
-        if any(operands.pop(DOUBTED.name, ())):
+        if operands.pop(DOUBTED.name, _UNSET)[0]:
             recipe.careful_loop(operands, like, lines, sources)
-        if any(operands.get(REFUSED.name, ())):
+        if operands.get(REFUSED.name, _UNSET)[0]:
             raise RefusedError
     return tuple(results) if program.returns_tuple else results[0]
 

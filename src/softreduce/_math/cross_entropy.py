@@ -184,7 +184,7 @@ def row_losses(
 
 
 @program
-def total_loss(line: Line, losses: Elements, shares: Elements, *, is_mean: bool) -> tuple[PerLine, PerLine]:
+def total_loss(line: Line, losses: Elements, shares: PerPosition, *, is_mean: bool) -> tuple[PerLine, PerLine]:
     """Runs along the rows, and returns their sum or mean with the mean's denominator. A mean over nothing is 0."""
     total, denominator = line.sum(line.wide(losses)), line.sum(line.wide(shares))
     if is_mean:

@@ -37,10 +37,9 @@ def _precise(logits: Array) -> str | None:
 
 
 def _total(engine: Engine, losses: Array, state: Array, reduction: str) -> Array:
-    """Returns the sum or mean of flat losses, and completes the state."""
+    """Returns the sum or mean of flat losses, and completes the state, which starts with the rows' shares."""
     out = [engine.empty(state, ()), state[-1:]]
-    shares = state[: losses.shape[0]]
-    engine.run(programs.total_loss, 0, None, out=out, losses=losses, shares=shares, is_mean=reduction == "mean")
+    engine.run(programs.total_loss, 0, None, out=out, losses=losses, shares=state, is_mean=reduction == "mean")
     return out[0]
 
 

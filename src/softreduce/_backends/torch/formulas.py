@@ -87,7 +87,7 @@ def _placed(line: TensorLine, x: Tensor, role: Role, source: Partition | None) -
         fields = x.reshape(-1)[: x.numel() // RECORD_FIELDS * RECORD_FIELDS].view(RECORD_FIELDS, *folds.table_shape)
         return tuple(line.table(field) for field in fields)
     if role is Role.PER_POSITION:
-        return line.elements(folds.along_axis(x))
+        return line.elements(folds.along_axis(x if line.is_differentiated else x[: folds.length]))
     if role is Role.PER_HEAD:
         return line.elements(x.unsqueeze(2))
     if role is Role.AT_SOURCE:

@@ -13,8 +13,19 @@ IDS = frozenset([torch.int32, torch.int64])
 MASKS = frozenset([torch.bool])
 
 
+def is_ready(x: Tensor) -> bool:
+    """Whether `x` is contiguous memory that `admit` would return as it is. Most tensors are, and this is quicker."""
+    return (
+        is_dense_memory(x)
+        and x.is_contiguous()
+        and x.untyped_storage().nbytes() >= x.nbytes + x.storage_offset() * x.itemsize
+    )
+
+
 def admit(x: Tensor, name: str) -> Tensor:
     """Returns the values of `x` as real, dense memory that is large enough for its shape."""
+    if is_ready(x):
+        return x
     while not is_dense_memory(x):
         wrapper, x = x, unwrapped(x)
         if x is wrapper:
@@ -28,15 +39,12 @@ def admit(x: Tensor, name: str) -> Tensor:
 
 def check_memory(x: Tensor, name: str) -> None:
     """Protects one of PyTorch's own operations, many of which would also read past a storage that was freed."""
-    if not torch.compiler.is_compiling() and is_dense_memory(x):
+    if not torch.compiler.is_compiling() and not is_ready(x) and is_dense_memory(x):
         _check_storage(x, name)
 
 
 def _check_storage(x: Tensor, name: str) -> None:
-    if x.is_contiguous():
-        spanned = x.nbytes
-    else:
-        spanned = x.itemsize * (1 + sum((n - 1) * stride for n, stride in zip(x.shape, x.stride(), strict=True)))
+    spanned = x.itemsize * (1 + sum((n - 1) * stride for n, stride in zip(x.shape, x.stride(), strict=True)))
     needed, held = spanned + x.storage_offset() * x.itemsize, x.untyped_storage().nbytes()
     if held < needed and x.numel():
         raise ValueError(

@@ -6,9 +6,10 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, _dispatch_keys
+from torch._C import DispatchKey, _are_functorch_transforms_active, _dispatch_keys, _is_tracing
 from torch._C._functorch import is_legacy_batchedtensor, unwrap_if_dead
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.nn import Module
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -55,7 +56,19 @@ def unwrapped(x: Tensor) -> Tensor:
 
 def is_transformed() -> bool:
     """Whether `torch.func` or forward mode is at work. Kernels and custom operators would drop their tangents."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_eager() -> bool:
+    """Whether nothing transforms, records or watches the call. It is the common case, so it is asked in one go."""
+    return not (
+        is_dynamo_compiling()
+        or is_exporting()
+        or count_dispatch_modes()
+        or _is_tracing()
+        or _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
 
 
 def constant_when_compiled(function: Function) -> Function:

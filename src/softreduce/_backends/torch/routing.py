@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling, is_exporting
 from ... import _settings
 from ..._engine import Engine
 from ..._shelter import sheltered
-from .private import constant_when_compiled, count_dispatch_modes, is_transformed, jit_tracer
+from .private import constant_when_compiled, count_dispatch_modes, is_eager, jit_tracer
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
@@ -72,9 +72,9 @@ def is_recorded() -> bool:
 
 def is_plain(x: Tensor) -> bool:
     """Whether `x` is ordinary memory that outlives the call."""
-    return not is_recorded() and not is_transformed() and type(x) in PLAIN_TYPES and not x.is_meta
+    return is_eager() and type(x) in PLAIN_TYPES and not x.is_meta
 
 
 def is_traced(x: Tensor) -> bool:
     """Whether reading the values of `x` is impossible, or would make the host wait for a device."""
-    return not (x.is_cpu and is_plain(x))
+    return not (x.is_cpu and is_eager() and type(x) in PLAIN_TYPES)
