@@ -1,7 +1,6 @@
 """`run`: traces a program, plans a loop for it, and keeps that plan for the next call of the same kind."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,62 +8,99 @@ import numpy as np
 
 from .._engine import RefusedError, data_shape, result_shape
 from .._program import DOUBTED, REFUSED, Format, Graph, Program, Role, Tracing, flattened
+from .._shapes import around
 from .._types import FORMATS, Array, Partition
 from .loops import choice
 from .loops.call import Call, Loop
 from .loops.stream import Stream
-from .partitions import CheckedGroups, plan_of
+from .partitions import plan_of
 from .runtime import memory
 
-_MOST_RECIPES = 4096
+_MOST_RECIPES = 1024
 _UNSET = bytes(8)  # A flag that the graph does not have.
 _COMPILED_IN = {type(None), bool, str}
 
 
+class _Variant:
+    """A program for one kind of arguments, whatever their shapes: its graphs, and its results' formats."""
+
+    def __init__(self, program: Program, arguments: dict[str, Any], is_long: bool) -> None:
+        arrays = [name for name in program.roles if arguments[name] is not None]
+        self._program = program
+        self._formats = arguments | {name: Format(FORMATS[arguments[name].dtype]) for name in arrays}
+        self._careful = Tracing(position="int64" if is_long else "int32")
+        self.format: str = self._formats[program.first].name
+        self.elements = [name for name in arrays if program.roles[name] is Role.ELEMENTS]
+        self.others = [name for name in arrays if name not in self.elements]
+        self.graph = program.trace(self._formats, self._careful._replace(plain_products=True))
+        stored = {each.operand.name: each.operand.format for each in self.graph.outputs}
+        self.results = []
+        for at, placement in enumerate(program.results):
+            format = stored[f"result{at}"]
+            is_like_data = program.copies_bits or format == self.format
+            self.results.append((f"result{at}", placement.role, None if is_like_data else format))
+
+    @functools.cached_property
+    def streamed_graph(self) -> Graph:
+        """In a stream each pass costs a trip to memory, so it also tries to do without the maximum."""
+        return self._program.trace(self._formats, self._careful._replace(plain_products=True, skips_peak=True))
+
+    @functools.cached_property
+    def careful_graph(self) -> Graph:
+        return self._program.trace(self._formats, self._careful)
+
+
+_variants: dict[tuple[object, ...], _Variant] = {}
+
+
 class _Recipe:
-    """How to run one program on one kind of arguments: its results, and its loop."""
+    """How to run a program on arguments of one kind and shape: its results, and its loop."""
 
     def __init__(
-        self, program: Program, axis: int, groups: CheckedGroups | None, is_over_edges: bool, arguments: dict[str, Any]
+        self,
+        program: Program,
+        axis: int,
+        groups: Partition | None,
+        is_over_edges: bool,
+        arguments: dict[str, Any],
+        kinds: tuple[object, ...],
     ) -> None:
-        arrays = {name: arguments[name] for name in program.roles if arguments[name] is not None}
-        formats = arguments | {name: Format(FORMATS[x.dtype]) for name, x in arrays.items()}
-        shape = data_shape(program, arrays[program.first].shape, axis, groups)  # type: ignore[arg-type]
-        size = 1 if groups is None else groups.size
-        self._trace = functools.partial(program.trace, formats)
-        self._careful = Tracing(position="int32" if shape[axis] < 2**31 else "int64")
-        graph = self._trace(self._careful._replace(plain_products=True))
-        are_elements = {name: program.roles[name] is Role.ELEMENTS for name in arrays}
+        shape = data_shape(program, arguments[program.first].shape, axis, groups)
+        key = (program, shape[axis] >= 2**31, *kinds)
+        variant = _variants.get(key) or _variants.setdefault(key, _Variant(program, arguments, shape[axis] >= 2**31))
+        (outer, inner), size = around(shape, axis), 1 if groups is None else groups.size
         call = Call(
-            graph,
-            formats[program.first].name,
+            variant.graph,
+            variant.format,
             shape,
             axis,
-            strides={name: memory.strides(x) for name, x in arrays.items() if are_elements[name]},
+            outer,
+            shape[axis],
+            inner,
+            strides={name: memory.strides(arguments[name]) for name in variant.elements},
             size=None if groups is None else size,
-            is_sorted=groups is None or groups.is_sorted,
+            is_sorted=groups is None or plan_of(groups).is_sorted,
             is_over_edges=is_over_edges,
         )
         make_loop = choice.choose_loop(call)
-        if make_loop is Stream:  # There each pass costs a trip to memory.
-            call = call._replace(graph=self._trace(self._careful._replace(plain_products=True, skips_peak=True)))
-        self._call, self._make_loop = call, make_loop
-
-        stored = {each.operand.name: each.operand.format for each in graph.outputs}
-        self.results = []
-        for at, placement in enumerate(program.results):
-            format = None if program.copies_bits or stored[f"result{at}"] == call.format else stored[f"result{at}"]
-            self.results.append((f"result{at}", result_shape(placement.role, shape, axis, size), format))
-        self.copied = [name for name, x in arrays.items() if not are_elements[name] and memory.strides(x) is not None]
-        self.flags = [each.operand.name for each in call.graph.outputs if each.operand.role is Role.FLAG]
-        is_empty = all(math.prod(result[1]) == 0 for result in self.results)
-        self.loop: Loop = _do_nothing if is_empty or size == 0 else make_loop(call)
+        if make_loop is Stream and call.graph is not variant.streamed_graph:
+            call = call._replace(graph=variant.streamed_graph)
+        self._variant, self._call, self._make_loop = variant, call, make_loop
+        self.results = [(name, result_shape(role, shape, axis, size), format) for name, role, format in variant.results]
+        self.copied = [name for name in variant.others if memory.strides(arguments[name]) is not None]
+        self.flags = _flags_of(call.graph)
+        is_empty = size == 0 or all(0 in result[1] for result in self.results)
+        self.loop: Loop = _do_nothing if is_empty else make_loop(call)
 
     @functools.cached_property
     def careful_loop(self) -> Loop:
         """Does without the shortcuts."""
-        graph: Graph = self._trace(self._careful)
-        return self._make_loop(self._call._replace(graph=graph))
+        return self._make_loop(self._call._replace(graph=self._variant.careful_graph))
+
+
+@functools.cache
+def _flags_of(graph: Graph) -> list[str]:
+    return [each.operand.name for each in graph.outputs if each.operand.role is Role.FLAG]
 
 
 def _do_nothing(*_: object) -> None:
@@ -92,7 +128,8 @@ def run(
     **arguments: Any,
 ) -> Any:
     like, lines = arguments[program.first], None if groups is None else plan_of(groups)
-    kinds: list[object] = [program, axis, like.shape, lines and lines.outline, *arguments]
+    kinds: list[object] = [*arguments]
+    layout: list[object] = [program, axis, like.shape, lines and lines.outline]
     operands = arguments
     for name, value in arguments.items():
         kind = type(value)
@@ -101,19 +138,21 @@ def run(
         elif kind is float or kind is int:
             kinds.append(kind)
         elif kind is np.ndarray:
-            kinds += (value.dtype, value.flags.c_contiguous or memory.strides(value))
+            kinds.append(value.dtype)
+            layout.append(value.flags.c_contiguous or memory.strides(value))
         elif isinstance(value, tuple):
             option_kinds, numbers = _options(name, value)
             kinds.append(option_kinds)
             operands = operands | numbers
         else:
-            kinds += (value.dtype, memory.strides(value))
-    key = tuple(kinds)
+            kinds.append(value.dtype)
+            layout.append(memory.strides(value))
+    key = (*layout, *kinds)
     recipe = _recipes.get(key)
     if recipe is None:
         if len(_recipes) >= _MOST_RECIPES:
             _recipes.clear()
-        recipe = _recipes[key] = _Recipe(program, axis, lines, source is not None, arguments)
+        recipe = _recipes[key] = _Recipe(program, axis, groups, source is not None, arguments, tuple(kinds))
 
     for name in recipe.copied:
         operands[name] = memory.contiguous(operands[name])

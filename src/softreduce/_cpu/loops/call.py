@@ -1,6 +1,6 @@
 """What a loop is planned from, and what it is then called with."""
 
-import math
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,22 +18,13 @@ class Call(NamedTuple):
     format: str  # Of the data, which decides the number of lanes.
     shape: tuple[int, ...]  # Of the elements.
     axis: int
+    outer: int  # The shape as three axes, with `axis` in the middle.
+    length: int
+    inner: int
     strides: dict[str, Strides]  # Of the inputs that have a value for each element. A missing one is contiguous.
     size: int | None  # The number of groups, or None for a whole axis.
     is_sorted: bool
     is_over_edges: bool
-
-    @property
-    def outer(self) -> int:
-        return math.prod(self.shape[: self.axis])
-
-    @property
-    def length(self) -> int:
-        return self.shape[self.axis]
-
-    @property
-    def inner(self) -> int:
-        return math.prod(self.shape[self.axis + 1 :])
 
 
 Named: TypeAlias = dict[str, Any]  # Arrays and numbers, by their names in a graph. A loop may add its own tables.
@@ -42,6 +33,7 @@ Named: TypeAlias = dict[str, Any]  # Arrays and numbers, by their names in a gra
 Loop: TypeAlias = Callable[[Named, Array, Any, Any], None]
 
 
+@functools.cache
 def tables_of(graph: Graph) -> list[tuple[str, str]]:
     """Returns the name and format of each table that one graph of a stage writes for the next."""
     outputs = [each.operand for each in graph.outputs if each.operand.role is Role.PER_LINE]

@@ -76,7 +76,7 @@ def choose_direction(format: str, length: int, inner: int, batch: int, is_groupe
     return "along" if fits_along(format, inner) else "across"
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=256)
 def plan_layout(
     format: str,
     shape: tuple[int, ...],

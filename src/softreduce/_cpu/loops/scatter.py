@@ -31,6 +31,7 @@ _AHEAD = 12
 _BLOCK = 2048  # Rows that are sifted at a time.
 
 
+@functools.cache
 def can_scatter(graph: Graph) -> bool:
     """Whether there is one result, from one sum or maximum of the elements' own values and perhaps their count."""
     folds = [each for each in graph.folds if each.op != "count"]
@@ -50,11 +51,13 @@ def _fold_and_term(graph: Graph) -> tuple[Node, Node]:
     return fold, term.arguments[0] if term.op == "cast" and term.arguments[0].dtype == "float32" else term
 
 
+@functools.cache
 def _has_spills(graph: Graph) -> bool:
     fold, term = _fold_and_term(graph)
     return (fold.op, term.dtype) == ("sum", "float32")
 
 
+@functools.cache
 def _fits_in_result(graph: Graph) -> bool:
     return bits_of(_fold_and_term(graph)[1].dtype) == bits_of(graph.outputs[0].operand.format)
 

@@ -19,7 +19,7 @@ from ..simd.evaluation import MERGES, Operands, Values, element_inputs
 from ..simd.rows import clamped, load_rows, stretch
 from ..simd.widths import fits_along, lanes_across, register_lanes, rows_in
 from .call import Call, Named, add_tables, tables_of
-from .sweep import Merge, getter
+from .sweep import getter, merge_of
 
 _BLOCK = 16  # Vectors of terms that wait in scratch memory, for each fold.
 _AHEAD = 16
@@ -192,7 +192,7 @@ class Stream:
             (
                 partial and _Launch(_write_folds, partial, lanes, inner, (*sizes, chunks)),
                 tables_of(partial) if partial else [],
-                Merge(merge, format, outer, chunks, size * inner),
+                merge_of(merge, format, outer, chunks, size * inner),
             )
             for partial, merge in stages
         ]

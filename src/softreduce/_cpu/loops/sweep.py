@@ -59,6 +59,9 @@ class Merge:
         self._launch(operands, like, self._lines, 1)
 
 
+merge_of = functools.lru_cache(maxsize=256)(Merge)
+
+
 def merge_hubs(graph: Graph, call: Call, hubs: Hubs, operands: Named, like: Array) -> None:
     """Runs a stage's merge over tables with a row for each piece of a hub. Only the hubs' rows are written."""
     assert call.size is not None
@@ -67,6 +70,11 @@ def merge_hubs(graph: Graph, call: Call, hubs: Hubs, operands: Named, like: Arra
     layout = plan_layout(call.format, shape, 1, (None,) * len(names), size=call.size, merges=True)
     add_tables(operands, tables_of(graph), call.outer * call.size * call.inner)
     _Launch(graph, layout, names)(operands, like, lines, lines.tasks)
+
+
+@functools.cache
+def _ends_in_logarithm(graph: Graph) -> bool:
+    return not graph.element_outputs and any(each.op == "log1p" for each in graph.nodes)
 
 
 class Sweep:
@@ -85,10 +93,9 @@ class Sweep:
         self._whole_axis = (call.length, 1, 1)
         self._is_cut = call.size is None and call.length > layout.longest
         graph, self._finish = call.graph, None
-        takes_logarithms = not graph.element_outputs and any(each.op == "log1p" for each in graph.nodes)
-        if takes_logarithms and layout.tile.direction == "along" and (call.size or 0) >= _MANY_GROUPS:
+        if (call.size or 0) >= _MANY_GROUPS and layout.tile.direction == "along" and _ends_in_logarithm(graph):
             graph, finishing = split_after_folds(graph)  # One group would fill only a lane or two of each logarithm.
-            self._finish = Merge(finishing, call.format, call.outer, 1, layout.geometry.size * call.inner)
+            self._finish = merge_of(finishing, call.format, call.outer, 1, layout.geometry.size * call.inner)
         self._folds = tables_of(graph)
         if not self._is_cut:
             self._whole = _Launch(graph, layout, self._names)
@@ -122,7 +129,7 @@ class Sweep:
         for launch, partial, merge in stages:
             add_tables(operands, tables_of(partial), call.outer * count * call.inner)
             launch(operands, like, lines, parts)
-            _merge_of(merge, call.format, call.outer, count, call.inner)(operands, like)
+            merge_of(merge, call.format, call.outer, count, call.inner)(operands, like)
         if final:
             final(operands, like, lines, parts)
 
@@ -144,6 +151,3 @@ class Sweep:
             merge_hubs(merge, call, hubs, operands, like)
         if final:
             final(operands, like, (*pieces, *orders), pieces.tasks)
-
-
-_merge_of = functools.lru_cache(maxsize=256)(Merge)

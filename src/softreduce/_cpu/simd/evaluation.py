@@ -1,5 +1,6 @@
 """Writes the instructions for a graph's nodes. A loop supplies the leaves, and decides when the folds are known."""
 
+import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping
 
@@ -108,5 +109,6 @@ def line_values_in(roots: Iterable[Node]) -> list[Node]:
     return [each for each in found if each.level is Level.LINE]
 
 
+@functools.cache
 def element_inputs(graph: Graph) -> list[str]:
     return [each.name for each in graph.inputs if each.role is Role.ELEMENTS]
