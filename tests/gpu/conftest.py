@@ -10,6 +10,8 @@ from softreduce._backends.torch import routing
 
 from ..kinds import Kind
 
+collect_ignore = ["emulated.py"]  # Importing it replaces Triton's driver.
+
 
 @pytest.fixture
 def set_tiles(monkeypatch):

@@ -26,7 +26,11 @@ def results():
         leaves = [each.clone().requires_grad_() for each in (x, logits, long, torch.cat([x, x + 1, x - 1]))]
         found = [*grouped_calls(leaves[0]), *dense_calls(leaves[1]), sr.log_softmax(leaves[2])]
         found += [sr.group_softmax(leaves[3], hubs), sr.log_softmax(leaves[1].double()[:, 1:])]
-        gradients = [torch.autograd.grad(each.sin().sum(), leaves, allow_unused=True) for each in found]
+        upstreams = [torch.arange(each.numel()).cos().view(each.shape).to(each) for each in found]
+        gradients = [
+            torch.autograd.grad(result, leaves, upstream, allow_unused=True)
+            for result, upstream in zip(found, upstreams, strict=True)
+        ]
         return [*found, *[each for some in gradients for each in some if each is not None]]
 
     found = everything()
@@ -68,7 +72,10 @@ def spills(*dtypes):
         for shape in ((longest // 128, 4097), (longest // 256, 4097), (5000, 65)):
             backward([sr.log_softmax(data(*shape), 0), sr.entropy(data(*shape), 0)])
         backward(grouped_calls(data(200, 2050)))
-    spilled = [(emulated_gpu.resources(each)["spilled"], each.name, each.metadata.num_warps) for each in set(emulated_gpu.launches)]
+    spilled = [
+        (emulated_gpu.resources(each)["spilled"], each.name, each.metadata.num_warps)
+        for each in set(emulated_gpu.launches)
+    ]
     print(f"{len(spilled)} kernels, of which these spill the most bytes: {sorted(spilled)[-4:]}")
     assert max(spilled)[0] <= 256
 

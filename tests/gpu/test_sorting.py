@@ -78,6 +78,14 @@ def test_groups_keep_no_tensor_of_a_graph(kind, sorts):
     assert not groups._partition.sort
 
 
+def test_the_partitioner_merges_the_sorts_of_older_groups(kind, sorts):
+    """Each operator asks for its own. The default backend has this partitioner too."""
+    ends = [sr.Groups(kind.make(each), 2) for each in ([1, 0, 1], [0, 0, 1])]
+    attention = compiled(lambda x: sr.graph_attention(x, x[:2, :, None], *ends), "aot_eager_decomp_partition")
+    with_gradient(attention, kind.make([[1.0], [2.0], [3.0]]))
+    assert sorted(sorts) == [[0, 0, 1], [1, 0, 1]]
+
+
 def test_the_operator(kind):
     torch.library.opcheck(torch.ops.softreduce.sort_index.default, (kind.make([2, 0, 2, 1]), 4, "index"))
 

@@ -31,7 +31,8 @@ def run(
     binding = binding_of(program, arguments, flat, shape[axis] if groups is None else groups.length)
     operands = [flat[name] for name in binding.inputs]
     strides = tuple([None if operands[at].is_contiguous() else operands[at].stride() for at in binding.elements])
-    grouping = groups and Grouping(groups.length, groups.size, groups.index is None, source and source.size)
+    sources = None if source is None else source.size
+    grouping = None if groups is None else Grouping(groups.length, groups.size, groups.index is None, sources)
     call = call_of(binding, shape, strides, axis, grouping, device)
     for at in binding.tables + call.copied:
         operands[at] = operands[at].contiguous()
@@ -50,7 +51,8 @@ def run(
 
 def _launch(call: Call, operands: list[Any], groups: Partition | None, source: Partition | None) -> None:
     # An index is checked even if there is nothing to do.
-    plan, source_plan = groups and plan_of(groups), source and plan_of(source)
+    plan = None if groups is None else plan_of(groups)
+    source_plan = None if source is None else plan_of(source)
     if not call.launches:
         return
     addresses = 0

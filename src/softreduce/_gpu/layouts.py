@@ -34,7 +34,7 @@ class Variant(NamedTuple):
 
     Attributes:
         position: The dtype of a row's number.
-        index, source: The dtypes of each row's group and source, if it has them.
+        index_format, source_format: The dtypes of each row's group and source, if it has them.
         is_sorted: The rows of each group are consecutive.
         constants: The sizes that are compiled in, by name. The others are arguments.
         unit: Divides the length of the innermost axis and the strides of the others, which allows vector loads.
@@ -45,8 +45,8 @@ class Variant(NamedTuple):
     graph: Graph
     tiling: Tiling
     position: str
-    index: str | None
-    source: str | None
+    index_format: str | None
+    source_format: str | None
     is_sorted: bool
     constants: tuple[tuple[str, int], ...]
     strided: tuple[Strided, ...]

@@ -34,10 +34,10 @@ def write(variant: Variant) -> Source:
         for each in variant.graph.operands
     }
     offered = {
-        "index": variant.index,
+        "index": variant.index_format,
         "order": "int64",
         "starts": "int64",
-        "source": variant.source,
+        "source": variant.source_format,
         "scratch": "int64",
     }
     arrays = {name: dtype for name, dtype in offered.items() if dtype and name in used}

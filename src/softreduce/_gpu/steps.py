@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 
-from .._program import Level, Node, Operand, Output, Role, ancestors
+from .._program import FOLDS, Level, Node, Operand, Output, Role, ancestors
 from . import walks
 from .expressions import JOINS, REDUCTIONS, SINGLE, expression, filled, type_name
 from .layouts import Variant
@@ -33,7 +33,7 @@ class StepWriter:
             self._write(*walks.rows(self._variant, step))
         else:
             self._write("longest = tl.max(tl.where(inside, stop - start, 0))")
-        if step.walk in (Walk.PIECES, Walk.MERGE) and self._variant.index is not None:
+        if step.walk in (Walk.PIECES, Walk.MERGE) and self._variant.index_format is not None:
             self._write("if longest > 0:")  # Most slots hold no hub.
             self._indent += "    "
         if graph.needed is not None:
@@ -94,8 +94,14 @@ class StepWriter:
         self._names, self._indent = names, indent
 
     def _term(self, fold: Node) -> str:
-        term = self._value(fold.arguments[0])
-        return self._assign(f"tl.where(has_row & has_column, {term}, {filled(fold.start, fold.dtype)})")
+        term, mask = self._value(fold.arguments[0]), "has_row & has_column"
+        loaded = [each for each in self._step.graph.nodes if each.op == "input" and each.level is Level.ELEMENT]
+        if loaded and set(loaded).isdisjoint(ancestors(fold.arguments, lambda each: each.op in FOLDS)):
+            # Triton 3.6 would give every thread the whole tile of a term that comes from no load. This test is
+            # always true, and LLVM removes it, but it ties the term to the data's layout.
+            data = self._value(loaded[0])
+            mask += f" & (({data} == {data}) | ({data} != {data}))"
+        return self._assign(f"tl.where({mask}, {term}, {filled(fold.start, fold.dtype)})")
 
     def _reduce(self, fold: Node, tile: str) -> str:
         if fold.op in REDUCTIONS:
@@ -153,7 +159,10 @@ class StepWriter:
             field = f"{operand.field} * outer + " if operand.field else ""
             return f"{pointer} + (({field}outer_at) * size + group) * inner + column", mask
         return {
-            Role.PER_POSITION: (f"{pointer} + row", "place < stop" if self._variant.index is None else "has_row"),
+            Role.PER_POSITION: (
+                f"{pointer} + row",
+                "place < stop" if self._variant.index_format is None else "has_row",
+            ),
             Role.AT_SOURCE: (f"{pointer} + source_row * inner + column", mask),
             Role.PER_HEAD: (f"{pointer} + {row} * heads + head", "has_row & has_head"),
             Role.PER_CHANNEL: (f"{pointer} + column", "has_column"),

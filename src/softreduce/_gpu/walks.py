@@ -52,7 +52,7 @@ def lines(variant: Variant, step: Step) -> list[str]:
     if step.walk is Walk.ROWS:
         parts = f"(length + {step.rows - 1}) // {step.rows}"
         bounds = [f"start = part * {step.rows}", "stop = length"]
-    elif variant.index is None:
+    elif variant.index_format is None:
         parts, bounds = _whole_axes(step.walk, piece)
     else:
         parts, bounds = _groups(step.walk, piece, variant.is_sorted)
@@ -64,7 +64,7 @@ def lines(variant: Variant, step: Step) -> list[str]:
         text += ["outer_at = item * 0", "part = item"]
     else:
         text += [f"outer_at = item // ({parts})", f"part = item % ({parts})"]
-    if variant.index is None:
+    if variant.index_format is None:
         text += ["group: tl.constexpr = 0"]
     return [*text, *bounds, f"start = start.to({position})", f"stop = stop.to({position})"]
 
@@ -84,6 +84,7 @@ def _groups(walk: Walk, piece: int | None, is_sorted: bool) -> tuple[str, list[s
     if walk is Walk.LINES:
         short = [] if piece is None else [f"inside = inside & (end - begin <= {piece})"]
         return "size", ["group = part", *bounds, *short, "start = begin", "stop = end"]
+    assert piece is not None
     hub = [
         f"group = tl.load(index + {'probe' if is_sorted else 'tl.load(order + probe, inside, 0)'}, inside, 0)",
         "group = group.to(tl.int64)",
@@ -119,13 +120,13 @@ def rows(variant: Variant, step: Step) -> list[str]:
         "has_row = inside & (place < stop)",
     ]
     if step.walk is Walk.MERGE:
-        return [*text, "slot = place" if variant.index is None else "slot = tl.maximum(2 * place, first_slot)"]
+        return [*text, "slot = place" if variant.index_format is None else "slot = tl.maximum(2 * place, first_slot)"]
     if variant.is_sorted or step.walk is Walk.ROWS:
         text += ["row = place"]
     else:
         text += [f"row = tl.load(order + place, has_row, 0).to({type_name(variant.position)})"]
-    if variant.index is not None and step.walk is Walk.ROWS:
+    if variant.index_format is not None and step.walk is Walk.ROWS:
         text += ["group = tl.load(index + row, has_row, 0).to(tl.int64)", "inside = has_row"]
-    if variant.source is not None:
+    if variant.source_format is not None:
         text += ["source_row = tl.load(source + row, has_row, 0).to(tl.int64)"]
     return text

@@ -110,7 +110,9 @@ def _power_of_two(exponent: Symbol) -> Symbol:
 def _as_factors(x: Symbol) -> _Factors:
     is_zero, is_infinite, is_tiny = (x == 0) | (x != x), ~(x.abs() < math.inf), x.abs() < 1e-300
     bits = x.masked_fill(is_tiny, x * 2.0**100).bitcast()
-    exponent = (((bits >> _MANTISSA_BITS) & 2047) - _BIAS).to("int32").to("float64")
+    # As the lowest bits of 2**52, an integer becomes a float with no conversion.
+    biased = ((bits >> _MANTISSA_BITS) & 2047) | ((_BIAS + _MANTISSA_BITS) << _MANTISSA_BITS)
+    exponent = biased.bitcast() - (2.0**_MANTISSA_BITS + _BIAS)
     mantissa = ((bits & ~(2047 << _MANTISSA_BITS)) | (_BIAS << _MANTISSA_BITS)).bitcast()
     exponent = exponent.masked_fill(is_tiny, exponent - 100)
     return _Factors(mantissa, exponent, is_zero.to("float64"), is_infinite.to("float64"))
