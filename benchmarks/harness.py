@@ -14,7 +14,7 @@ import numpy as np
 
 OURS = "softreduce"
 _TURN_SECONDS = 0.004  # Short calls repeat for this long, so that a turn outlasts the clock's noise.
-_SETTLE_SECONDS = 0.003  # Lets the last contender's spinning workers fall asleep.
+_SETTLE_SECONDS = 0.012  # Lets the last contender's spinning workers fall asleep. OpenMP's spin for up to 10 ms.
 
 Call = Callable[[], Any]
 

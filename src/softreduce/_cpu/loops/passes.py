@@ -1,5 +1,7 @@
 """Runs a graph on the lines of one `Walk`: a pass for each depth of folds, and one for the elements' outputs."""
 
+import functools
+import operator
 from collections.abc import Iterator, Sequence
 
 from ..._program import Graph, Level, Node, Role, ancestors, computed_as
@@ -130,16 +132,16 @@ class Passes:
 
     def _merged(self, fold: Node, elements: Values, total: Value, is_inside: Value | None) -> Value:
         """Leaves out a sum's zeros by a mask, which costs no instruction of its own."""
-        term, lanes = fold.arguments[0], self.walk.lanes
-        if fold.op == "sum" and term.op == "where" and any(map(_is_zero, term.arguments[1:])):
-            condition, if_true, if_false = term.arguments
-            is_taken = elements.vector(condition, lanes) if _is_zero(if_false) else ~elements.vector(condition, lanes)
-            term, is_inside = (
-                (if_true if _is_zero(if_false) else if_false),
-                is_taken if is_inside is None else is_inside & is_taken,
-            )
-        merged = MERGES[fold.op](elements.vector(term, lanes), total)
-        return merged if is_inside is None else is_inside.select(merged, total)
+        term, lanes, is_taken = fold.arguments[0], self.walk.lanes, None
+        if fold.op == "sum" and term.op == "cast" and term.arguments[0].dtype == "bool":
+            merged, is_taken = total + 1, elements.vector(term.arguments[0], lanes)
+        else:
+            if fold.op == "sum" and term.op == "where" and any(map(_is_zero, term.arguments[1:])):
+                condition, if_true, if_false = elements.vector(term.arguments[0], lanes), *term.arguments[1:]
+                term, is_taken = (if_true, condition) if _is_zero(if_false) else (if_false, ~condition)
+            merged = MERGES[fold.op](elements.vector(term, lanes), total)
+        masks = [each for each in (is_taken, is_inside) if each is not None]
+        return functools.reduce(operator.and_, masks).select(merged, total) if masks else merged
 
     def _term_at(self, walk: Along, term: Node, position: Value) -> Value:
         """Returns a term at one position of each line, and 0 where the line does not have it."""
