@@ -83,6 +83,12 @@ def test_logits_that_need_their_maximum(loop, dtype, wild):
     assert_close(sr.group_reduce(x, index, "logsumexp"), expected, dtype)
 
 
+def test_a_small_gradient_through_large_logits(loop):
+    x, index = rounded([80, 79, 1, 2] * 9, "float32"), np.array([0, 0, 1, 1] * 9)
+    gradient = TENSORS.run(partial(sr.group_reduce, groups=index, reduce="logsumexp"), TENSORS.make(x), 1e-12)[1]
+    assert_close(gradient, reference.per_row(reference.softmax, 0, index, 2, x) * 1e-12, "float32")
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_first_of_tied_extremes(loop, random, dtype):
     x, index = rounded(random.integers(3, size=(700, 3)), dtype), draw_index(random, 700, 20, "hub")

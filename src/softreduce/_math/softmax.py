@@ -60,4 +60,4 @@ def logsumexp_gradient(line: Line, x: Elements, where: Elements | None, grad: Pe
     exponentials = line.exponentials(x, 1.0, for_log=False)
     if line.is_differentiated:
         grad = grad.masked_fill(exponentials.mass() == 0, 0)
-    return (exponentials.power * (grad * inverse_mass(exponentials))).masked_fill(x == -math.inf, 0)
+    return (exponentials.power * inverse_mass(exponentials) * grad).masked_fill(x == -math.inf, 0)

@@ -173,17 +173,19 @@ class TracedLine:
     def product_of_others(self, x: Symbol) -> Symbol:
         if self._tracing.plain_products:
             return self.product(x) / x
-        whole, own = self._factors(x), _as_factors(x)
-        counts = (a - b for a, b in zip(whole[1:], own[1:], strict=True))
-        return _Factors(whole.mantissa / own.mantissa, *counts).value()
+        whole, factors = self._factors(x), _as_factors(x)
+        counts = (a - b for a, b in zip(whole[1:], factors[1:], strict=True))
+        return _Factors(whole.mantissa / factors.mantissa, *counts).value()
 
     def _factors(self, x: Symbol) -> _Factors:
-        own = _as_factors(x)
-        mantissa = fold("mantissa_product", own.mantissa)
+        factors = _as_factors(x)
+        mantissa = fold("mantissa_product", factors.mantissa)
         # The powers of two that this fold drops follow from the logarithms, which need be right only to within a half.
-        logs = self.sum(self.log1p(own.mantissa.abs() - 1)) - self.log1p(mantissa.abs() - 1)
+        logs = self.sum(self.log1p(factors.mantissa.abs() - 1)) - self.log1p(mantissa.abs() - 1)
         dropped = (logs / math.log(2) + 0.5).to("int64").to("float64")
-        return _Factors(mantissa, self.sum(own.exponent) + dropped, self.sum(own.zeros), self.sum(own.infinities))
+        return _Factors(
+            mantissa, self.sum(factors.exponent) + dropped, self.sum(factors.zeros), self.sum(factors.infinities)
+        )
 
     def extreme(self, x: Symbol, *, largest: bool, empty: Value) -> Symbol:
         key = fold("max", _ordered(x, largest))

@@ -67,8 +67,8 @@ class Primitive:
         self.tensors = [at for at, kind in enumerate(self.types) if kind.startswith("Tensor")]
         self.partitions = [at for at, kind in enumerate(self.types) if kind == "Groups"]
         self.folded = [at for at in self.partitions if folds_groups and self.names[at] == "groups"]
-        own = [_SPELLED_OUT.get(kind, kind + " {0}").format(label) for kind, label in declared]
-        spelled = ", ".join(own + [each.format(self.names[at]) for at in self.partitions for each in _SORT])
+        parts = [_SPELLED_OUT.get(kind, kind + " {0}").format(label) for kind, label in declared]
+        spelled = ", ".join(parts + [each.format(self.names[at]) for at in self.partitions for each in _SORT])
         LIBRARY.define(f"{name}({spelled}) -> ({', '.join(['Tensor'] * outputs)})", tags=[torch.Tag.pt2_compliant_tag])
         self.operator = getattr(torch.ops.softreduce, name).default
         LIBRARY.impl(name, self._compute, "CompositeExplicitAutograd")
