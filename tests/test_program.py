@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from softreduce._math.softmax import softmax
-from softreduce._program import Elements, Format, Line, PerLine, Tracing, program
+from softreduce._program import Elements, Format, Line, PerLine, Tracing, program, split_at_totals
 
 
 def trace(body, result=Elements):
@@ -49,6 +49,7 @@ def test_a_graph_depends_on_types_and_options_but_not_on_numbers():
         (lambda line, x, grad: x.where(x, 0), TypeError, "must be a comparison"),
         (lambda line, x, grad: line.exp(x, grad), TypeError, "scale of exp must be the same for all lines"),
         (lambda line, x, grad: line.needed_only_if(line.sum(x) > 0), TypeError, "before any of its elements is read"),
+        (lambda line, x, grad: line.total(x), TypeError, "total needs a number for each line"),
         (lambda line, x, grad: 1.0, TypeError, "mistaken must return symbols, and not float"),
     ],
 )
@@ -60,3 +61,11 @@ def test_mistakes(body, error, message):
 def test_a_result_in_the_wrong_place():
     with pytest.raises(TypeError, match="mistaken returns a value for each element, where it declares one for each"):
         trace(lambda line, x, grad: x - line.sum(x), PerLine)
+
+
+def test_a_total_that_the_lines_use_is_taken_before_them():
+    before, lines, after = split_at_totals(trace(lambda line, x, grad: x / line.total(grad)))
+    assert [each.name for each in before.inputs] == ["grad"]
+    assert ([each.name for each in lines.inputs], after) == (["x", "total0"], None)
+    with pytest.raises(TypeError, match="cannot depend on a fold"):
+        split_at_totals(trace(lambda line, x, grad: x / line.total(line.sum(x))))

@@ -1,5 +1,6 @@
 """CPU quotas, read from mock control groups."""
 
+import ctypes
 import os
 import sys
 
@@ -95,7 +96,8 @@ def test_threads_sleep_at_once_where_time_is_scarce(lay_out):
 @pytest.mark.skipif(sys.platform != "linux", reason="torch's team is borrowed on Linux only")
 def test_the_team_of_torch_is_used_whole_or_not_at_all(lay_out, monkeypatch):
     teams = []
-    monkeypatch.setattr(openmp, "_entry", lambda: lambda *arguments: teams.append(arguments[2]))
+    entry = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2, ctypes.c_uint)(lambda _, __, size: teams.append(size))
+    monkeypatch.setattr(openmp, "_entry", lambda: ctypes.cast(entry, ctypes.c_void_p).value)
     x = torch.ones(600, 1024)
     lay_out(version_2({"": "2 1"}))
     assert (sr.softmax(x) == 1 / 1024).all()

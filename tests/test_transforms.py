@@ -276,6 +276,7 @@ def test_opcheck(x):
     with Recorder():
         with_gradient(everything, x)
         sr.Groups.from_ptr(PTR).index.sum()
+        sr.cross_entropy(x, INDEX, return_grad=True)
         sr.cross_entropy(x, functional.one_hot(INDEX, 4))
     defined = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("softreduce::")}
     assert {each.name() for each in calls} == defined - FOR_SCRIPTS - {"softreduce::sort_index"}  # See gpu/.

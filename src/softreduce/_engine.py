@@ -1,11 +1,17 @@
 """What an engine is: something that runs any program over the lines of its operands."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
 
 from ._program import RECORD_FIELDS, Program, Role
 from ._shapes import resized
 from ._types import Array, Partition
+
+Plan = TypeVar("Plan")
+
+_MOST_PLANS = 1024
 
 
 class RefusedError(Exception):
@@ -29,7 +35,7 @@ class Engine(Protocol):
         """Returns the program's result, or a tuple of them, contiguous and of the first operand's kind.
 
         Operands that have a value for each element may have any strides. Of all others, only the order of the
-        elements counts, and a record or a value for each position may be followed by more.
+        elements counts, and a record may be followed by more.
 
         Args:
             groups: Divides `axis` into lines. With None, the whole axis is one.
@@ -47,6 +53,31 @@ class Engine(Protocol):
         """Returns class ids that are in range or ignored. An engine that raises `RefusedError` need not look."""
 
 
+def signature_of(program: Program, arguments: Mapping[str, Any]) -> list[object]:
+    """Returns all that a plan can depend on, but for the shape of the data. Every call pays for this."""
+    signature: list[object] = [program]
+    for name in program.roles:
+        x = arguments[name]
+        if x is None:
+            signature.append(None)
+        elif type(x) is np.ndarray:
+            signature += x.dtype, x.flags.c_contiguous or (x.strides, x.flags.aligned)
+        else:
+            signature += x.dtype, x.is_contiguous() or x.stride()
+    for name in program.numbers:
+        signature.append(type(arguments[name]))
+    for name in program.switches:
+        signature.append(arguments[name])
+    return signature
+
+
+def remember(known: dict[tuple[object, ...], Plan], key: tuple[object, ...], plan: Plan) -> Plan:
+    if len(known) >= _MOST_PLANS:
+        known.clear()
+    known[key] = plan
+    return plan
+
+
 def data_shape(program: Program, first: Sequence[int], axis: int, groups: Partition | None) -> tuple[int, ...]:
     """Returns the shape of the elements, given that of the program's first operand."""
     if program.roles[program.first] is Role.ELEMENTS:
@@ -59,6 +90,8 @@ def result_shape(role: Role, data: Sequence[int], axis: int, size: int) -> tuple
     """Returns the shape of a result, for elements of the shape `data` in `size` lines along the axis."""
     if role is Role.ELEMENTS:
         return tuple(data)
+    if role is Role.SCALAR:
+        return ()
     if role is Role.PER_HEAD:
         return tuple(data[:2])
     table = resized(data, axis, size)

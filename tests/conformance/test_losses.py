@@ -64,6 +64,21 @@ def test_options(kind, random, shape, axis, name, reduction):
     check_loss(kind, random, "float32", shape, axis, OPTIONS[name], reduction)
 
 
+@pytest.mark.parametrize("name", OPTIONS)
+@cases(
+    "dtype, shape, reduction",
+    [("float32", (37, 9), "mean"), ("bfloat16", (5, 1000), "sum"), ("float64", (2, 70, 8), "none")],
+)
+def test_the_gradient_in_the_same_visit(kind, random, dtype, shape, reduction, name):
+    logits, target, options = draw_loss(random, dtype, shape, 1, OPTIONS[name])
+    options["reduction"] = reduction
+    loss, gradient = softreduce.cross_entropy(kind.make(logits), kind.make(target), return_grad=True, **options)
+    expected = reference.cross_entropy(logits, target, **options)
+    assert_close(loss, expected[0], "float32")
+    assert_close(gradient, expected[1], dtype, expected[2])
+    assert_close(softreduce.cross_entropy(kind.make(logits), kind.make(target), **options), expected[0], "float32")
+
+
 @cases(
     "dtype, shape", [("float64", (5, 1000)), ("bfloat16", (5, 1000)), ("float32", (2, 300_007)), ("float32", (9000, 3))]
 )

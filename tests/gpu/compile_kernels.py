@@ -30,6 +30,8 @@ def dense_calls(logits):
         sr.entropy(logits),
         sr.cross_entropy(logits, ids, torch.ones(classes), **options),
         sr.cross_entropy(logits, ids),
+        sr.cross_entropy(logits, ids, return_grad=True)[1] * logits,
+        sr.cross_entropy(logits, ids, torch.ones(classes), return_grad=True, **options)[1] * logits,
     ]
 
 

@@ -26,7 +26,6 @@ aggregate = functools.partial(_operations.aggregate, _cpu)
 dot_scores = functools.partial(_operations.dot_scores, _cpu)
 additive_scores = functools.partial(_operations.additive_scores, _cpu)
 
-_ONE = np.ones((), float32)
 _MATRICES: Any = sys.modules[__name__]  # This module also has what `projection` needs.
 _IDS = (int64, np.dtype(np.int32))
 
@@ -247,12 +246,10 @@ def cross_entropy(
     options: LossOptions,
     return_grad: bool,
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    arguments = (logits, target, weight, sample_weight, groups, axis, reduction, options)
-    loss, state = _operations.cross_entropy(_cpu, *arguments)
-    if not return_grad:
-        return loss, None
-    ones = np.ones(loss.shape, state.dtype) if loss.ndim else _ONE
-    return loss, _operations.cross_entropy_backward(_cpu, ones, state, *arguments)
+    when = "now" if return_grad else "never"
+    return _operations.cross_entropy(
+        _cpu, logits, target, weight, sample_weight, groups, axis, reduction, options, when
+    )
 
 
 def checked_ids(ids: np.ndarray, size: int, name: str, ignore: int) -> np.ndarray:

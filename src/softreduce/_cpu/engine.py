@@ -4,25 +4,20 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from .._engine import RefusedError, data_shape, result_shape
-from .._program import DOUBTED, REFUSED, Format, Graph, Program, Role, Tracing, flattened
+from .._engine import RefusedError, data_shape, remember, result_shape, signature_of
+from .._program import REFUSED, Format, Graph, Program, Role, Tracing, flattened, split_at_totals
 from .._shapes import around
 from .._types import FORMATS, Array, Partition
 from .loops import choice
 from .loops.call import Call, Loop
 from .loops.stream import Stream
+from .loops.totals import WithTotals
 from .partitions import plan_of
 from .runtime import memory
 
-_MOST_RECIPES = 1024
-_UNSET = bytes(8)  # A flag that the graph does not have.
-_COMPILED_IN = {type(None), bool, str}
-
 
 class _Variant:
-    """A program for one kind of arguments, whatever their shapes: its graphs, and its results' formats."""
+    """A program for one kind of arguments, whatever the data's shape: its graphs, and its results' formats."""
 
     def __init__(self, program: Program, arguments: dict[str, Any], is_long: bool) -> None:
         arrays = [name for name in program.roles if arguments[name] is not None]
@@ -30,15 +25,17 @@ class _Variant:
         self._formats = arguments | {name: Format(FORMATS[arguments[name].dtype]) for name in arrays}
         self._careful = Tracing(position="int64" if is_long else "int32")
         self.format: str = self._formats[program.first].name
-        self.elements = [name for name in arrays if program.roles[name] is Role.ELEMENTS]
-        self.others = [name for name in arrays if name not in self.elements]
+        strides = {name: memory.strides(arguments[name]) for name in arrays}
+        self.strides = {name: strides[name] for name in arrays if program.roles[name] is Role.ELEMENTS}
+        self.copied = [name for name in arrays if name not in self.strides and strides[name] is not None]
+        self.options = flattened({name: arguments[name] for name in program.switches})
         self.graph = program.trace(self._formats, self._careful._replace(plain_products=True))
         stored = {each.operand.name: each.operand.format for each in self.graph.outputs}
         self.results = []
         for at, placement in enumerate(program.results):
-            format = stored[f"result{at}"]
-            is_like_data = program.copies_bits or format == self.format
-            self.results.append((f"result{at}", placement.role, None if is_like_data else format))
+            if format := stored.get(f"result{at}"):
+                is_like_data = program.copies_bits or format == self.format
+                self.results.append((at, placement.role, None if is_like_data else format))
 
     @functools.cached_property
     def streamed_graph(self) -> Graph:
@@ -57,17 +54,13 @@ class _Recipe:
     """How to run a program on arguments of one kind and shape: its results, and its loop."""
 
     def __init__(
-        self,
-        program: Program,
-        axis: int,
-        groups: Partition | None,
-        is_over_edges: bool,
-        arguments: dict[str, Any],
-        kinds: tuple[object, ...],
+        self, program: Program, axis: int, groups: Partition | None, is_over_edges: bool, arguments: dict[str, Any]
     ) -> None:
-        shape = data_shape(program, arguments[program.first].shape, axis, groups)
-        key = (program, shape[axis] >= 2**31, *kinds)
-        variant = _variants.get(key) or _variants.setdefault(key, _Variant(program, arguments, shape[axis] >= 2**31))
+        like = arguments[program.first]
+        shape = data_shape(program, like.shape, axis, groups)
+        is_long = shape[axis] >= 2**31
+        key = (is_long, *signature_of(program, arguments))
+        variant = _variants.get(key) or remember(_variants, key, _Variant(program, arguments, is_long))
         (outer, inner), size = around(shape, axis), 1 if groups is None else groups.size
         call = Call(
             variant.graph,
@@ -77,20 +70,27 @@ class _Recipe:
             outer,
             shape[axis],
             inner,
-            strides={name: memory.strides(arguments[name]) for name in variant.elements},
+            strides=variant.strides,
             size=None if groups is None else size,
             is_sorted=groups is None or plan_of(groups).is_sorted,
             is_over_edges=is_over_edges,
         )
-        make_loop = choice.choose_loop(call)
+        lines = split_at_totals(call.graph).lines
+        make_loop = choice.choose_loop(call if lines is call.graph else call._replace(graph=lines))
         if make_loop is Stream and call.graph is not variant.streamed_graph:
             call = call._replace(graph=variant.streamed_graph)
+        if lines is not variant.graph:
+            make_loop = functools.partial(WithTotals, make_loop=make_loop)
         self._variant, self._call, self._make_loop = variant, call, make_loop
-        self.results = [(name, result_shape(role, shape, axis, size), format) for name, role, format in variant.results]
-        self.copied = [name for name in variant.others if memory.strides(arguments[name]) is not None]
-        self.flags = _flags_of(call.graph)
-        is_empty = size == 0 or all(0 in result[1] for result in self.results)
-        self.loop: Loop = _do_nothing if is_empty else make_loop(call)
+        shapes = [result_shape(role, shape, axis, size) for _, role, _ in variant.results]
+        self.results = [
+            (at, f"result{at}", memory.allocator(like, lengths, format))
+            for (at, _, format), lengths in zip(variant.results, shapes, strict=True)
+        ]
+        self.no_results: list[Array] = [None] * len(program.results)
+        self.copied, self.options, self.flags = variant.copied, variant.options, _flags_of(call.graph)
+        is_empty = lines is variant.graph and (size == 0 or all(0 in each for each in shapes))
+        self.loop = None if is_empty else make_loop(call)
 
     @functools.cached_property
     def careful_loop(self) -> Loop:
@@ -100,18 +100,8 @@ class _Recipe:
 
 @functools.cache
 def _flags_of(graph: Graph) -> list[str]:
-    return [each.operand.name for each in graph.outputs if each.operand.role is Role.FLAG]
-
-
-def _do_nothing(*_: object) -> None:
-    pass
-
-
-@functools.lru_cache(maxsize=256)
-def _options(name: str, options: tuple[object, ...]) -> tuple[str, dict[str, Any]]:
-    """Returns what is compiled in of a named tuple, and its fields by their names in a graph."""
-    kinds = [each if type(each) in _COMPILED_IN else type(each) for each in options]
-    return repr(kinds), flattened({name: options})
+    """A doubt comes first, since the careful loop that follows it may yet refuse."""
+    return sorted(each.operand.name for each in graph.outputs if each.operand.role is Role.FLAG)
 
 
 _recipes: dict[tuple[object, ...], _Recipe] = {}
@@ -128,47 +118,29 @@ def run(
     **arguments: Any,
 ) -> Any:
     like, lines = arguments[program.first], None if groups is None else plan_of(groups)
-    kinds: list[object] = [*arguments]
-    layout: list[object] = [program, axis, like.shape, lines and lines.outline]
-    operands = arguments
-    for name, value in arguments.items():
-        kind = type(value)
-        if kind in _COMPILED_IN:
-            kinds.append(value)
-        elif kind is float or kind is int:
-            kinds.append(kind)
-        elif kind is np.ndarray:
-            kinds.append(value.dtype)
-            layout.append(value.flags.c_contiguous or memory.strides(value))
-        elif isinstance(value, tuple):
-            option_kinds, numbers = _options(name, value)
-            kinds.append(option_kinds)
-            operands = operands | numbers
-        else:
-            kinds.append(value.dtype)
-            layout.append(memory.strides(value))
-    key = (*layout, *kinds)
-    recipe = _recipes.get(key)
-    if recipe is None:
-        if len(_recipes) >= _MOST_RECIPES:
-            _recipes.clear()
-        recipe = _recipes[key] = _Recipe(program, axis, groups, source is not None, arguments, tuple(kinds))
+    key = (axis, like.shape, lines and lines.outline, *signature_of(program, arguments))
+    recipe = _recipes.get(key) or remember(_recipes, key, _Recipe(program, axis, groups, bool(source), arguments))
 
+    operands = arguments
+    operands |= recipe.options
     for name in recipe.copied:
         operands[name] = memory.contiguous(operands[name])
-    results = []
-    for at, (name, shape, format) in enumerate(recipe.results):
-        result = operands[name] = memory.empty(like, shape, format) if out is None or out[at] is None else out[at]
-        results.append(result)
+    results = list(out or recipe.no_results)
+    for at, name, allocate in recipe.results:
+        if results[at] is None:
+            results[at] = allocate(like)
+        operands[name] = results[at]
     for name in recipe.flags:
         operands[name] = bytearray(8)
     sources = source and plan_of(source)
-    recipe.loop(operands, like, lines, sources)
-    if recipe.flags:
-        if operands.pop(DOUBTED.name, _UNSET)[0]:
-            recipe.careful_loop(operands, like, lines, sources)
-        if operands.get(REFUSED.name, _UNSET)[0]:
-            raise RefusedError
+    if recipe.loop:
+        recipe.loop.run(operands, like, lines, sources)
+    for name in recipe.flags:
+        if operands[name][0]:
+            if name == REFUSED.name:
+                raise RefusedError
+            del operands[name]
+            recipe.careful_loop.run(operands, like, lines, sources)
     return tuple(results) if program.returns_tuple else results[0]
 
 

@@ -60,5 +60,5 @@ def number_rows(keys: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
     slots, firsts = np.zeros(2 * most, np.int32 if most < 2**30 else np.int64), np.zeros(most + 1, np.int64)
     numbers, words = np.empty(len(keys), np.int64), keys.view(np.uint8).view(f"i{word}")
     trial = 16 * math.isqrt(len(keys))
-    _number(1, 0, keys, (words, slots, firsts, numbers), keys.itemsize // word, len(keys), most.bit_length(), trial)
+    _number.run(1, 0, keys, (words, slots, firsts, numbers), keys.itemsize // word, len(keys), most.bit_length(), trial)
     return firsts[1 : firsts[0] + 1] if firsts[0] else None, numbers

@@ -43,7 +43,7 @@ class CheckedGroups:
         if self._index is None:
             index = np.empty(self.length, np.int32 if self.size < 2**31 else np.int64)
             span = ceil_div(ROWS_PER_TASK * self.size + 1, self.length + self.size + 1)
-            sorting.expand(
+            sorting.expand.run(
                 ceil_div(self.size, span), self.length, self._like, (self.segments().ptr, index), self.size, span
             )
             self._index = index
@@ -67,7 +67,7 @@ class CheckedGroups:
         ptr = np.empty(self.size + 1, np.int64) if self.length else np.zeros(self.size + 1, np.int64)
         ptr[0] = 0
         tasks = ceil_div(self.length, ROWS_PER_TASK)
-        sorting.find_bounds(tasks, self.length, self._like, (self._index, ptr), self.length, self.size)
+        sorting.find_bounds.run(tasks, self.length, self._like, (self._index, ptr), self.length, self.size)
         return Segments(ptr, None)
 
     def _count_chunks(self) -> np.ndarray:
@@ -76,7 +76,7 @@ class CheckedGroups:
         if chunks > 1:
             chunks = min(chunks, threads_for(self.length, not memory.is_array(self._like)))
         counts = np.empty((chunks, self.size), order_format(self.length))
-        sorting.count(chunks, self.length, self._like, (self._index, counts), self.length, self.size, chunks)
+        sorting.count.run(chunks, self.length, self._like, (self._index, counts), self.length, self.size, chunks)
         return counts
 
     def _sort(self) -> Segments:
@@ -84,8 +84,8 @@ class CheckedGroups:
         chunks = len(places)
         ptr, order = np.empty(self.size + 1, np.int64), np.empty(self.length + 3 * ORDER_PADDING, places.dtype)
         order[self.length :] = 0
-        sorting.allot(1, 0, self._like, (places, ptr), self.size, chunks)
-        sorting.place_rows(
+        sorting.allot.run(1, 0, self._like, (places, ptr), self.size, chunks)
+        sorting.place_rows.run(
             chunks, self.length, self._like, (self._index, places, order), self.length, self.size, chunks
         )
         return Segments(ptr, order)
@@ -99,7 +99,7 @@ def _survey(ids: Array, copy: Array = None) -> tuple[int, int, bool]:
     tasks = ceil_div(length, ROWS_PER_TASK)
     findings = np.empty(3 * tasks, np.int64)
     arrays = (ids, findings, _NO_COPY if copy is None else copy)
-    sorting.scan(tasks, length // 2, ids, arrays, length, int(copy is not None))
+    sorting.scan.run(tasks, length // 2, ids, arrays, length, int(copy is not None))
     found = findings.tolist()
     return min(found[::3]), max(found[1::3]), not any(found[2::3])
 

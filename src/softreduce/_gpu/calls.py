@@ -1,15 +1,15 @@
 """Works out all that a call needs from the types and shapes of its arguments, and remembers it for the next."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
-from types import NoneType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._engine import result_shape
-from .._program import Format, Program, Role, Tracing, graph_of
+from .._engine import remember, result_shape, signature_of
+from .._program import Format, Graph, Program, Role, Tracing, flattened, graph_of, split_at_totals
 from .._shapes import around, resized
 from .._types import FORMATS
 from . import tiles
@@ -21,25 +21,33 @@ LONGEST_INT32_AXIS = 2**31 - 2**20  # The last tile reaches past the end.
 
 
 class Binding:
-    """A program with the types of its arguments.
+    """One graph of a program, with the types, strides and options of its arguments.
 
     Attributes:
-        inputs: The arguments that the kernel takes, in its order.
-        elements, tables: The places among them of the tensors that may have any strides, and of the other tensors.
-        dtypes: Of each result, or None for that of the first operand.
+        is_over_lines: It takes totals, and its one line has an element for each line of the data.
+        inputs: The operands that the kernel reads, in its order.
+        outputs: Those that it writes, with their dtypes, where None stands for that of the first operand.
+        strides: By their places, those of the inputs with a value for each element that are not contiguous.
+        copied: The places of the other inputs that are not.
     """
 
-    def __init__(self, program: Program, arguments: Mapping[str, Any], position: str) -> None:
-        described = {name: Format(FORMATS[x.dtype]) if isinstance(x, Tensor) else x for name, x in arguments.items()}
-        traced = program.trace(described, Tracing(position=position))
-        outputs = tuple(each for each in traced.outputs if each.operand.role is not Role.FLAG)
-        self.program, self.position, self.graph = program, position, graph_of(outputs, traced.needed)
-        roles = {each.name: each.role for each in self.graph.inputs}
-        self.inputs = list(roles)
-        self.elements = [at for at, role in enumerate(roles.values()) if role is Role.ELEMENTS]
-        self.tables = [at for at, role in enumerate(roles.values()) if role not in (Role.ELEMENTS, Role.NUMBER)]
-        formats = {each.operand.name: each.operand.format for each in outputs}
-        self.dtypes = [None if program.copies_bits else getattr(torch, format) for format in formats.values()]
+    def __init__(
+        self, program: Program, graph: Graph, arguments: Mapping[str, Any], position: str, *, is_over_lines: bool
+    ) -> None:
+        self.name, self.graph, self.position, self.is_over_lines = program.name, graph, position, is_over_lines
+        self.inputs = list(dict.fromkeys(each.name for each in graph.inputs))
+        self.roles = {each.name: each.role for each in graph.operands}
+        self.outputs = {
+            operand.name: None if program.copies_bits else getattr(torch, operand.format)
+            for operand, _ in graph.outputs
+        }
+        strides = {
+            at: x.stride()
+            for at, x in enumerate(map(arguments.get, self.inputs))
+            if isinstance(x, Tensor) and not x.is_contiguous()
+        }
+        self.strides = {at: each for at, each in strides.items() if self.roles[self.inputs[at]] is Role.ELEMENTS}
+        self.copied = [at for at in strides if at not in self.strides]
 
 
 class Grouping(NamedTuple):
@@ -58,10 +66,10 @@ class Prepared(NamedTuple):
 
 
 class Call:
-    """A binding with the shapes and strides of its arguments, where None stands for contiguous strides.
+    """A binding with the shapes of its arguments.
 
     Attributes:
-        shapes: Of the results.
+        outputs: The name, shape and dtype of each.
         copied: The places of the inputs whose strides the kernel cannot follow.
         vectors: The places of the operands whose alignment matters.
     """
@@ -70,12 +78,15 @@ class Call:
         self,
         binding: Binding,
         first: tuple[int, ...],
-        strides: tuple[tuple[int, ...] | None, ...],
         axis: int,
         grouping: Grouping | None,
         device: int,
     ) -> None:
         graph, self._device = binding.graph, device
+        if binding.is_over_lines:
+            count = math.prod(resized(first, axis, 1 if grouping is None else grouping.size))
+            first, axis, grouping = (count,), 0, None
+        self.is_grouped = grouping is not None
         data = tuple(first) if grouping is None else resized(first, axis, grouping.length)
         sources = None if grouping is None else grouping.sources
         outer, inner = around(data, axis)
@@ -85,15 +96,16 @@ class Call:
             outer, data[axis], heads, channels, size, is_grouped=grouping is not None, is_leading=axis == 0
         )
         tiling = tiles.choose(graph, geometry)
-        self.shapes = [result_shape(each.role, data, axis, size) for each in binding.program.results]
+        self.outputs = [
+            (name, () if binding.is_over_lines else result_shape(binding.roles[name], data, axis, size), dtype)
+            for name, dtype in binding.outputs.items()
+        ]
         self.launches = tiles.launches_of(tiling, geometry)
         self._cells = outer * tiles.slots_of(tiling, geometry) * inner
 
         self._sizes = {"outer": outer, "length": data[axis], "size": size, "channels": channels}
-        self.copied, strided, followed = [], [], []
-        for at, given in zip(binding.elements, strides, strict=True):
-            if given is None:
-                continue
+        self.copied, strided, followed = list(binding.copied), [], []
+        for at, given in binding.strides.items():
             if (found := strides_of(data, given, axis)) is None:
                 self.copied.append(at)
                 continue
@@ -115,7 +127,7 @@ class Call:
             unit = 1 if grouping or tiles.has_varying_length(graph, geometry) else unit_of(data[axis], followed)
         self.vectors = vector_operands(graph, inner > 1) if unit > 1 else ()
         self._variant = Variant(
-            name=binding.program.name,
+            name=binding.name,
             graph=graph,
             tiling=tiling,
             position=binding.position,
@@ -145,21 +157,28 @@ class Call:
 call_of = functools.lru_cache(maxsize=1024)(Call)
 
 
-class _Signature:
-    """A program with the names and Python types of its arguments. Only a few of those then tell bindings apart."""
-
-    def __init__(self, program: Program, names: tuple[str, ...], types: tuple[type, ...]) -> None:
-        telling = {name: kind for name, kind in zip(names, types, strict=True) if kind not in (int, float, NoneType)}
-        self.tensors = [name for name, kind in telling.items() if issubclass(kind, Tensor)]
-        self.switches = [name for name, kind in telling.items() if not issubclass(kind, Tensor | tuple)]
-        self.bindings: dict[tuple[Any, ...], Binding] = {}
+class Bound(NamedTuple):
+    bindings: list[Binding]  # In the order in which they run.
+    options: dict[str, Any]  # The fields of named tuples, by their names in a graph.
+    results: list[str]
 
 
-_signature_of = functools.cache(_Signature)
+_bound: dict[tuple[object, ...], Bound] = {}
 
 
-def binding_of(program: Program, arguments: Mapping[str, Any], flat: Mapping[str, Any], length: int) -> Binding:
-    position = "int32" if length <= LONGEST_INT32_AXIS else "int64"
-    signature = _signature_of(program, tuple(flat), tuple(map(type, flat.values())))
-    key = (position, *[flat[name].dtype for name in signature.tensors], *map(flat.get, signature.switches))
-    return signature.bindings.get(key) or signature.bindings.setdefault(key, Binding(program, arguments, position))
+def bind(program: Program, arguments: Mapping[str, Any], length: int) -> Bound:
+    key = (length > LONGEST_INT32_AXIS, *signature_of(program, arguments))
+    if found := _bound.get(key):
+        return found
+    position = "int64" if key[0] else "int32"
+    described = {name: Format(FORMATS[x.dtype]) if isinstance(x, Tensor) else x for name, x in arguments.items()}
+    traced = program.trace(described, Tracing(position=position))
+    outputs = tuple(each for each in traced.outputs if each.operand.role is not Role.FLAG)
+    graphs = split_at_totals(graph_of(outputs, traced.needed))
+    bindings = [
+        Binding(program, graph, arguments, position, is_over_lines=graph is not graphs.lines)
+        for graph in graphs
+        if graph
+    ]
+    options = flattened({name: arguments[name] for name in program.switches})
+    return remember(_bound, key, Bound(bindings, options, [f"result{at}" for at in range(len(program.results))]))

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._program import Program, flattened
+from .._program import Program
 from .._types import Partition
-from .calls import Call, Grouping, binding_of, call_of
+from .calls import Call, Grouping, bind, call_of
 from .partitions import plan_of
 
 
@@ -27,26 +27,26 @@ def run(
     **arguments: Any,
 ) -> Any:
     first = arguments[program.first]
-    shape, device, flat = first.shape, first.get_device(), flattened(arguments)
-    binding = binding_of(program, arguments, flat, shape[axis] if groups is None else groups.length)
-    operands = [flat[name] for name in binding.inputs]
-    strides = tuple([None if operands[at].is_contiguous() else operands[at].stride() for at in binding.elements])
-    sources = None if source is None else source.size
-    grouping = None if groups is None else Grouping(groups.length, groups.size, groups.index is None, sources)
-    call = call_of(binding, shape, strides, axis, grouping, device)
-    for at in binding.tables + call.copied:
-        operands[at] = operands[at].contiguous()
-    results = [
-        first.new_empty(call.shapes[at], dtype=dtype) if out is None or out[at] is None else out[at]
-        for at, dtype in enumerate(binding.dtypes)
-    ]
-    operands += results
-    if device < 0 or device == torch.cuda.current_device():
-        _launch(call, operands, groups, source)
-    else:
+    shape, device, grouping = first.shape, first.get_device(), None
+    if device >= 0 and device != torch.cuda.current_device():
         with torch.cuda.device(device):
-            _launch(call, operands, groups, source)
-    return tuple(results) if program.returns_tuple else results[0]
+            return run(program, axis, groups, source=source, out=out, **arguments)
+    if groups is not None:
+        grouping = Grouping(groups.length, groups.size, groups.index is None, None if source is None else source.size)
+    bindings, options, results = bind(program, arguments, shape[axis] if groups is None else groups.length)
+    arguments |= options
+    if out is not None:
+        arguments.update(zip(results, out, strict=True))
+    for binding in bindings:
+        call, operands = call_of(binding, shape, axis, grouping, device), [arguments[name] for name in binding.inputs]
+        for at in call.copied:
+            operands[at] = operands[at].contiguous()
+        for name, lengths, dtype in call.outputs:
+            if arguments.get(name) is None:
+                arguments[name] = first.new_empty(lengths, dtype=dtype)
+            operands.append(arguments[name])
+        _launch(call, operands, groups if call.is_grouped else None, source)
+    return tuple(map(arguments.get, results)) if program.returns_tuple else arguments[results[0]]
 
 
 def _launch(call: Call, operands: list[Any], groups: Partition | None, source: Partition | None) -> None:

@@ -6,7 +6,7 @@ weight multiplies the whole row.
 """
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from .._program import (
     Elements,
@@ -18,6 +18,7 @@ from .._program import (
     Record,
     Scalar,
     Symbol,
+    Total,
     merge_exponentials,
     program,
 )
@@ -35,6 +36,9 @@ class Options(NamedTuple):
     softcap: float | None = None
     z_loss: float | None = None
     needs_mass: bool = False  # A row with no target mass does not count.
+
+
+_Fields: TypeAlias = tuple[Symbol, Symbol, Symbol, Symbol]  # Of a record, which `_conclude` describes.
 
 
 class _Row(NamedTuple):
@@ -71,7 +75,7 @@ def _smoothed(
     return q if weight is None else q * weight
 
 
-def is_one_hot(ids: object, options: Options) -> bool:
+def _is_one_hot(ids: object, options: Options) -> bool:
     return ids is not None and options.smoothing is None
 
 
@@ -110,7 +114,7 @@ def _summarise(
 ) -> _Row:
     z, scale = _capped(line, logits, options)
     exponentials = line.exponentials(z, scale, for_log=True)
-    if not is_one_hot(ids, options):
+    if not _is_one_hot(ids, options):
         q = _smoothed(line, ids, target, weight, z, options)
         return _Row(exponentials.peak, exponentials.rest(), line.sum(q), exponentials.sum_of_gaps(q))
     assert ids is not None
@@ -129,14 +133,14 @@ def _conclude(
     class_weights: Symbol | None,
     sample_weight: Symbol | None,
     options: Options,
-) -> tuple[Symbol, tuple[Symbol, Symbol, Symbol, Symbol]]:
+) -> tuple[Symbol, _Fields]:
     """Returns the row's loss, and the record from which the mean and the gradient follow.
 
     The record has the row's share of the denominator, its peak and rest, and its mass. A one-hot row has the power of
     its class in place of the mass, or -1 if that class is absent.
     """
     share, logarithm = _share(line, row.mass, ids, class_weights, options), log_mass(line, row.peak, row.rest)
-    if is_one_hot(ids, options):
+    if _is_one_hot(ids, options):
         loss = _times(line, share, logarithm - row.gaps)
     else:
         loss = _times(line, row.mass, logarithm) - row.gaps
@@ -148,7 +152,7 @@ def _conclude(
         loss = loss.where(_is_kept(ids, options), 0)
     if sample_weight is not None:
         loss, share = _times(line, sample_weight, loss), sample_weight * share
-    if not is_one_hot(ids, options):
+    if not _is_one_hot(ids, options):
         return loss, (share, row.peak, row.rest, row.mass)
     return loss, (share, row.peak, row.rest, line.exp(row.gaps).masked_fill(row.gaps == -math.inf, -1))
 
@@ -158,8 +162,15 @@ def _finite_if_unused(line: Line, logits: Symbol, is_used: Symbol, counts: Symbo
     return logits.where((is_used if counts is None else is_used & counts) | (logits.abs() < math.inf), 0)
 
 
+def _reduced(line: Line, losses: Symbol, denominator: Symbol, reduction: str) -> tuple[Symbol | None, Symbol | None]:
+    """Returns the rows' losses, or else their sum or mean. A mean over nothing is 0."""
+    if reduction != "mean":
+        return (losses, None) if reduction == "none" else (None, line.total(losses))
+    return None, (line.total(losses) / denominator.masked_fill(denominator == 0, 1)).masked_fill(denominator == 0, 0)
+
+
 @program
-def row_losses(
+def loss(
     line: Line,
     logits: Elements,
     ids: PerLine | None,
@@ -168,8 +179,14 @@ def row_losses(
     class_weights: Lookup | None,
     sample_weight: PerLine | None,
     options: Options,
-) -> tuple[PrecisePerLine, Record]:
-    """Takes `ids` or `target`. `weight` and `class_weights` are the same, except that a shard has part of the first."""
+    reduction: str,
+    gradient_comes: Literal["now", "later", "never"],
+) -> tuple[PrecisePerLine | None, Total | None, Total | None, Record | None, Elements | None]:
+    """Takes `ids` or `target`. `weight` and `class_weights` are the same, except that a shard has part of the first.
+
+    Returns what `_reduced` does. For a gradient that comes later, the denominator and the record follow. One that
+    comes now, in the same visit to each row, is that of the result's sum.
+    """
     counts = _counts(ids, sample_weight, options)
     if counts is not None:
         line.needed_only_if(counts)
@@ -180,24 +197,20 @@ def row_losses(
             is_used = is_used | (_share(line, magnitude, ids, class_weights, options) != 0)
         logits = _finite_if_unused(line, logits, is_used, counts)
     row = _summarise(line, logits, ids, target, weight, options)
-    return _conclude(line, row, ids, class_weights, sample_weight, options)
+    losses, record = _conclude(line, row, ids, class_weights, sample_weight, options)
+    denominator = line.total(record[0])
+    each, total = _reduced(line, losses, denominator, reduction)
+    if gradient_comes == "later":
+        return each, total, None if reduction == "none" else denominator, record, None
+    if gradient_comes == "never":
+        return each, total, None, None, None
+    weights, divisor = (weight, class_weights, sample_weight), denominator if reduction == "mean" else None
+    slopes, _ = _slopes(line, logits, ids, target, *weights, record, line.wide(1.0), divisor, options)
+    return each, total, None, None, slopes
 
 
-@program
-def total_loss(line: Line, losses: Elements, shares: PerPosition, *, is_mean: bool) -> tuple[PerLine, PerLine]:
-    """Runs along the rows, and returns their sum or mean with the mean's denominator. A mean over nothing is 0."""
-    total, denominator = line.sum(line.wide(losses)), line.sum(line.wide(shares))
-    if is_mean:
-        total = (total / denominator.masked_fill(denominator == 0, 1)).masked_fill(denominator == 0, 0)
-    return total, denominator
-
-
-def _upstream(
-    line: Line, weight: Symbol, row_grad: Symbol | None, total_grad: Symbol | None, denominator: Symbol | None
-) -> tuple[Symbol, Symbol]:
+def _upstream(line: Line, weight: Symbol, grad: Symbol, denominator: Symbol | None) -> tuple[Symbol, Symbol]:
     """Returns what multiplies a row's slopes, and whether the row counts."""
-    grad = row_grad if total_grad is None else total_grad
-    assert grad is not None
     if denominator is None:
         return weight * grad, weight != 0
     # The inverse of a tiny denominator would overflow, so the equally tiny weights take part of it.
@@ -218,21 +231,11 @@ def _through_softcap(slope: Symbol, z: Symbol, options: Options) -> Symbol:
     return (slope * (1 - bend) * (1 + bend)).masked_fill(slope == 0, 0)
 
 
-@program
-def one_hot_gradient(
-    line: Line,
-    logits: Elements,
-    ids: PerLine,
-    record: Record,
-    row_grad: PerLine | None,
-    total_grad: Scalar | None,
-    denominator: Scalar | None,
-    options: Options,
-) -> Elements:
-    """Takes the upstream gradient of each row or of their total, and for a mean its denominator."""
+def _one_hot_slopes(
+    line: Line, logits: Symbol, ids: Symbol, record: _Fields, grad: Symbol, denominator: Symbol | None, options: Options
+) -> tuple[Symbol, Symbol]:
     weight, peak, rest, class_power = record
-    factor, counts = _upstream(line, weight, row_grad, total_grad, denominator)
-    line.needed_only_if(counts)
+    factor, counts = _upstream(line, weight, grad, denominator)
     factor = factor * options.scale / (rest.masked_fill(peak == math.inf, math.nan) + 1)
     # Where the class is the peak, `probability - 1` would cancel.
     at_class, elsewhere = (-rest).where(class_power == 1, class_power - (rest + 1)), factor
@@ -243,7 +246,41 @@ def one_hot_gradient(
     z, scale = _capped(line, logits, options)
     power = line.exp(z - peak.masked_fill(peak == -math.inf, 0), scale)
     slope = (power * elsewhere).masked_fill(_is_class(line, ids, options), at_class)
-    return _through_softcap(slope, z, options).where(counts, 0)
+    return _through_softcap(slope, z, options).where(counts, 0), counts
+
+
+def _slopes(
+    line: Line,
+    logits: Symbol,
+    ids: Symbol | None,
+    target: Symbol | None,
+    weight: Symbol | None,
+    class_weights: Symbol | None,
+    sample_weight: Symbol | None,
+    record: _Fields,
+    grad: Symbol,
+    denominator: Symbol | None,
+    options: Options,
+) -> tuple[Symbol, Symbol]:
+    """Returns `sum(q) * softmax - q` times the upstream gradient, and whether the row counts."""
+    if ids is not None and _is_one_hot(ids, options):
+        return _one_hot_slopes(line, logits, ids, record, grad, denominator, options)
+    _, peak, rest, mass = record
+    is_kept = line.wide(1.0).to(mass.dtype) if ids is None else _is_kept(ids, options).to(mass.dtype)
+    factor, counts = _upstream(line, is_kept if sample_weight is None else is_kept * sample_weight, grad, denominator)
+    z_slope: Symbol | None = None
+    if options.z_loss is not None:
+        z_slope = _times(line, _share(line, mass, ids, class_weights, options), _z_slope(line, peak, rest, options))
+    total = mass if z_slope is None else mass + z_slope
+    rest = rest.masked_fill(peak == math.inf, math.nan).where(total != 0, 0)  # A row with no mass may hold anything.
+    inverse, shift = 1 / (rest + 1), peak.masked_fill(peak == -math.inf, 0)
+    z, scale = _capped(line, logits, options)
+    q = _smoothed(line, ids, target, weight, z, options)
+    slope = (line.exp(z - shift, scale) * (total * inverse)).where(total != 0, 0) - q
+    others = mass - q if z_slope is None else mass - q + z_slope
+    slope = slope.masked_fill(z == shift, (others - q * rest) * inverse)  # At the peak, the terms would cancel.
+    slope = (slope * (factor * options.scale)).where(counts & (z != -math.inf), 0)
+    return _through_softcap(slope, z, options), counts
 
 
 @program
@@ -261,25 +298,12 @@ def gradient(
     denominator: Scalar | None,
     options: Options,
 ) -> Elements:
-    """Does the same for all other targets: `sum(q) * softmax - q`."""
-    _, peak, rest, mass = record
-    is_kept = line.wide(1.0).to(mass.dtype) if ids is None else _is_kept(ids, options).to(mass.dtype)
-    row_weight = is_kept if sample_weight is None else is_kept * sample_weight
-    factor, counts = _upstream(line, row_weight, row_grad, total_grad, denominator)
+    """Takes the upstream gradient of each row or of their total, and for a mean its denominator."""
+    grad, weights = row_grad if total_grad is None else total_grad, (weight, class_weights, sample_weight)
+    assert grad is not None
+    slopes, counts = _slopes(line, logits, ids, target, *weights, record, grad, denominator, options)
     line.needed_only_if(counts)
-    z_slope: Symbol | None = None
-    if options.z_loss is not None:
-        z_slope = _times(line, _share(line, mass, ids, class_weights, options), _z_slope(line, peak, rest, options))
-    total = mass if z_slope is None else mass + z_slope
-    rest = rest.masked_fill(peak == math.inf, math.nan).where(total != 0, 0)  # A row with no mass may hold anything.
-    inverse, shift = 1 / (rest + 1), peak.masked_fill(peak == -math.inf, 0)
-    z, scale = _capped(line, logits, options)
-    q = _smoothed(line, ids, target, weight, z, options)
-    slope = (line.exp(z - shift, scale) * (total * inverse)).where(total != 0, 0) - q
-    others = mass - q if z_slope is None else mass - q + z_slope
-    slope = slope.masked_fill(z == shift, (others - q * rest) * inverse)  # At the peak, the terms would cancel.
-    slope = (slope * (factor * options.scale)).where(counts & (z != -math.inf), 0)
-    return _through_softcap(slope, z, options)
+    return slopes
 
 
 @program
@@ -296,7 +320,7 @@ def summary(
 
 
 @program
-def row_losses_from_summaries(
+def loss_from_summaries(
     line: Line,
     peaks: Elements,
     rests: Elements,
@@ -306,9 +330,12 @@ def row_losses_from_summaries(
     class_weights: Lookup | None,
     sample_weight: PerLine | None,
     options: Options,
-) -> tuple[PrecisePerLine, Record]:
-    """Runs along the shards, and gives the results of `row_losses`."""
+    reduction: str,
+) -> tuple[PrecisePerLine | None, Total | None, Total, Record]:
+    """Runs along the shards, and gives the results of `loss` for a gradient that comes later."""
     scale = 1.0 if options.softcap is not None else options.scale
     peak, rest, drops = merge_exponentials(line, peaks, rests, scale)
     row = _Row(peak, rest, line.sum(masses), line.sum(gaps + _times(line, masses, drops)))
-    return _conclude(line, row, ids, class_weights, sample_weight, options)
+    losses, record = _conclude(line, row, ids, class_weights, sample_weight, options)
+    denominator = line.total(record[0])
+    return *_reduced(line, losses, denominator, reduction), denominator, record

@@ -17,30 +17,35 @@ from .._shapes import row_shape
 from .._types import Array, LossOptions, Partition, Shard
 
 
-def options_of(options: LossOptions, classes: int, first: int | None = None, groups: Any = None) -> programs.Options:
+def options_of(
+    options: LossOptions, classes: int, first: int | None = None, is_grouped: bool = False
+) -> programs.Options:
     ignore_index, smoothing, scale, softcap, z_loss = options
     return programs.Options(
-        ignore_index, classes, scale, first, smoothing or None, softcap or None, z_loss or None, groups is not None
+        ignore_index, classes, scale, first, smoothing or None, softcap or None, z_loss or None, is_grouped
     )
 
 
-def targets_of(logits: Array, target: Array, weight: Array | None, shard: Shard | None, axis: int) -> dict[str, Any]:
-    """Returns the target and the class weights as the programs name them."""
-    has_ids = target.ndim != logits.ndim
-    if shard is not None and weight is not None:
-        weight = weight[shard.first : shard.first + logits.shape[axis]]
-    return {"ids": target if has_ids else None, "target": None if has_ids else target, "weight": weight}
+def _split(logits: Array, target: Array) -> tuple[Array | None, Array | None]:
+    """Returns the class ids and the probabilities, of which the target is one."""
+    return (None, target) if target.ndim == logits.ndim else (target, None)
 
 
-def _precise(logits: Array) -> str | None:
-    return "float32" if logits.itemsize == 2 else None
+def _weights_of(shard: Shard, weight: Array | None, length: int) -> Array | None:
+    return None if weight is None else weight[shard.first : shard.first + length]
 
 
-def _total(engine: Engine, losses: Array, state: Array, reduction: str) -> Array:
-    """Returns the sum or mean of flat losses, and completes the state, which starts with the rows' shares."""
-    out = [engine.empty(state, ()), state[-1:]]
-    engine.run(programs.total_loss, 0, None, out=out, losses=losses, shares=state, is_mean=reduction == "mean")
-    return out[0]
+def _precise(logits: Array) -> str:
+    return "float64" if logits.itemsize == 8 else "float32"
+
+
+def _memory_for(engine: Engine, like: Array, rows: tuple[int, ...], reduction: str, *, has_state: bool) -> list[Array]:
+    """Returns the places of a loss's first four results. The last two are parts of the state."""
+    each = engine.empty(like, rows, _precise(like)) if reduction == "none" else None
+    if not has_state:
+        return [each, None, None, None]
+    state = engine.empty(like, (RECORD_FIELDS * math.prod(rows) + 1,), _precise(like))
+    return [each, None, state[-1:], state]
 
 
 def cross_entropy(
@@ -53,37 +58,51 @@ def cross_entropy(
     axis: int,
     reduction: str,
     options: LossOptions,
+    gradient_comes: str = "later",
+    out: Array | None = None,
 ) -> tuple[Array, Array]:
-    """Returns the loss and the state. With the reduction "none", the state's denominator is 0."""
-    shape, classes = row_shape(logits.shape, axis, groups), logits.shape[axis]
-    rows, has_ids = math.prod(shape), target.ndim != logits.ndim
-    state = engine.empty(logits, (RECORD_FIELDS * rows + 1,), _precise(logits))
-    losses = engine.empty(state, shape if reduction == "none" else (rows,))
-    if has_ids:
-        target = engine.checked_ids(target, classes, options.ignore_index)
+    """Returns the loss and, for a gradient that comes "later", the state. With "none", its denominator is 0.
+
+    A gradient that comes "now" or "never" takes the state's place. It is that of the loss's sum, and goes to any
+    contiguous `out`, which may be the logits themselves.
+    """
+    if gradient_comes == "now" and groups is not None:  # The denominator of a group's loss depends on its elements.
+        return _in_two_visits(engine, logits, target, weight, sample_weight, groups, axis, reduction, options)
+    classes, (ids, probabilities) = logits.shape[axis], _split(logits, target)
+    memory = [None, None, None, None, out]
+    if reduction == "none" or gradient_comes == "later":
+        rows = row_shape(logits.shape, axis, groups)
+        memory[:4] = _memory_for(engine, logits, rows, reduction, has_state=gradient_comes == "later")
     try:
-        engine.run(
-            programs.row_losses,
+        each, total, denominator, state, gradient = engine.run(
+            programs.loss,
             axis,
             groups,
-            out=[losses, state],
+            out=memory,
             logits=logits,
-            **targets_of(logits, target, weight, None, axis),
-            class_weights=weight if has_ids and classes else None,
+            ids=None if ids is None else engine.checked_ids(ids, classes, options.ignore_index),
+            target=probabilities,
+            weight=weight,
+            class_weights=weight if ids is not None and classes else None,
             sample_weight=sample_weight,
-            options=options_of(options, classes, groups=groups),
+            options=options_of(options, classes, None, groups is not None),
+            reduction=reduction,
+            gradient_comes=gradient_comes,
         )
     except RefusedError:
-        _errors.check_range(
-            target if isinstance(target, np.ndarray) else np.from_dlpack(target),
-            classes,
-            "target",
-            options.ignore_index,
-        )
-    if reduction != "none":
-        return _total(engine, losses, state, reduction), state
-    state[-1] = 0
-    return losses, state
+        found = target if isinstance(target, np.ndarray) else np.from_dlpack(target)
+        _errors.check_range(found, classes, "target", options.ignore_index)
+        raise
+    if state is not None and reduction == "none":
+        denominator[0] = 0
+    return total if each is None else each, gradient if state is None else state
+
+
+def _in_two_visits(engine: Engine, logits: Array, *rest: Any) -> tuple[Array, Array]:
+    loss, state = cross_entropy(engine, logits, *rest)
+    ones = engine.empty(loss, loss.shape)
+    ones[...] = 1
+    return loss, cross_entropy_backward(engine, ones, state, logits, *rest)
 
 
 def cross_entropy_backward(
@@ -102,25 +121,23 @@ def cross_entropy_backward(
     out: Array | None = None,
 ) -> Array:
     """Returns the gradient of the logits, in the contiguous `out` if given, which may be the logits themselves."""
-    first, classes = shard or (None, logits.shape[axis])
-    chosen, ids = options_of(options, classes, first, groups), target if target.ndim != logits.ndim else None
-    if programs.is_one_hot(ids, chosen):
-        program, targets = programs.one_hot_gradient, {"ids": ids}
-    else:
-        program, targets = programs.gradient, targets_of(logits, target, weight, shard, axis)
-        targets |= {"class_weights": weight if ids is not None and classes else None, "sample_weight": sample_weight}
+    (first, classes), (ids, probabilities) = shard or (None, logits.shape[axis]), _split(logits, target)
     return engine.run(
-        program,
+        programs.gradient,
         axis,
         groups,
-        out=None if out is None else [out],
+        out=[out],
         logits=logits,
-        **targets,
+        ids=ids,
+        target=probabilities,
+        weight=weight if shard is None else _weights_of(shard, weight, logits.shape[axis]),
+        class_weights=weight if ids is not None and classes else None,
+        sample_weight=sample_weight,
         record=state,
         row_grad=grad if reduction == "none" else None,
         total_grad=None if reduction == "none" else grad,
         denominator=state[-1:] if reduction == "mean" else None,
-        options=chosen,
+        options=options_of(options, classes, first, groups is not None),
     )
 
 
@@ -129,8 +146,18 @@ def loss_summary(
 ) -> Array:
     """Returns `(RECORD_FIELDS, rows)` numbers that stand for these classes of each row. `weight` has all classes."""
     summary = engine.empty(logits, (RECORD_FIELDS, math.prod(row_shape(logits.shape, axis, None))), _precise(logits))
-    targets, chosen = targets_of(logits, target, weight, shard, axis), options_of(options, shard.classes, shard.first)
-    return engine.run(programs.summary, axis, None, out=[summary], logits=logits, **targets, options=chosen)
+    ids, probabilities = _split(logits, target)
+    return engine.run(
+        programs.summary,
+        axis,
+        None,
+        out=[summary],
+        logits=logits,
+        ids=ids,
+        target=probabilities,
+        weight=_weights_of(shard, weight, logits.shape[axis]),
+        options=options_of(options, shard.classes, shard.first),
+    )
 
 
 def loss_from_summaries(
@@ -147,18 +174,16 @@ def loss_from_summaries(
 
     `ids` have been checked, and are None for a target of probabilities.
     """
-    rows = summaries.shape[2]
-    losses, state = engine.empty(summaries, (rows,)), engine.empty(summaries, (RECORD_FIELDS * rows + 1,))
-    engine.run(
-        programs.row_losses_from_summaries,
+    each, total, _, state = engine.run(
+        programs.loss_from_summaries,
         0,
         None,
-        out=[losses, state],
+        out=_memory_for(engine, summaries, summaries.shape[2:], reduction, has_state=True),
         **{name: summaries[:, field] for field, name in enumerate(("peaks", "rests", "masses", "gaps"))},
         ids=ids,
         class_weights=weight if ids is not None and classes else None,
         sample_weight=sample_weight,
         options=options_of(options, classes),
+        reduction=reduction,
     )
-    total = _total(engine, losses, state, reduction)
-    return losses if reduction == "none" else total, state
+    return total if each is None else each, state

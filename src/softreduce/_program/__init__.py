@@ -16,9 +16,11 @@ from .program import (
     Program,
     Record,
     Scalar,
+    Total,
     flattened,
     program,
 )
 from .stages import Stage, merge_exponentials, split, split_after_folds
 from .symbol import Symbol
+from .totals import split_at_totals
 from .tracing import DOUBTED, REFUSED, Tracing

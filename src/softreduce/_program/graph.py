@@ -12,6 +12,7 @@ The operations of a node, by `Node.op`:
 | `place(value, at)` | The line's `value` at the position `at`, and 0 elsewhere |
 | `channel_sum(x)` | The sum over each head's channels |
 | Folds over a line | `sum`, `count` (a sum of ones), `max` (which may ignore NaN), `product`, `mantissa_product` |
+| `total(x)` | The float64 sum of a value over all lines, which `totals` turns into a fold of another graph |
 
 The arguments of an operation have its dtype, except for conditions, ids, scales and what is cast or compared.
 `product` makes a subnormal partial result 0. `mantissa_product` takes float64 of magnitudes from 1 to 2, and drops the
@@ -93,6 +94,8 @@ class Node:
             self.level = Level.LINE
         elif op in ("position", "place", "channel_sum"):
             self.level = Level.ELEMENT
+        elif op == "total":
+            self.level, self.depth = Level.CALL, 0
         elif op == "input":
             self.level = _LEVELS.get(self.operand.role, Level.ELEMENT)
 

@@ -54,6 +54,9 @@ class Line(Protocol):
 
     def sum(self, x: Symbol) -> Symbol: ...
 
+    def total(self, x: Symbol) -> Symbol:
+        """Returns the sum of a value for each line over all lines, as a wide float."""
+
     def product(self, x: Symbol) -> Symbol:
         """No partial result of wide floats overflows or underflows."""
 

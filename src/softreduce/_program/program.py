@@ -24,6 +24,7 @@ Record: TypeAlias = Annotated[tuple[Symbol, Symbol, Symbol, Symbol], Placement(R
 PerPosition: TypeAlias = Annotated[Symbol, Placement(Role.PER_POSITION)]
 Lookup: TypeAlias = Annotated[Symbol, Placement(Role.LOOKUP)]
 Scalar: TypeAlias = Annotated[Symbol, Placement(Role.SCALAR)]
+Total: TypeAlias = Annotated[Symbol, Placement(Role.SCALAR, is_precise=True)]  # A result from `line.total`.
 AtSource: TypeAlias = Annotated[Symbol, Placement(Role.AT_SOURCE)]
 PerHead: TypeAlias = Annotated[Symbol, Placement(Role.PER_HEAD)]
 PerChannel: TypeAlias = Annotated[Symbol, Placement(Role.PER_CHANNEL)]
@@ -40,9 +41,11 @@ class Program:
 
     An argument without a placement may be a number, which a kernel takes at run time; None, a bool or a string, which
     are compiled in; or a named tuple of those. The first operand gives the shape of the data and the results' dtype.
+    Among several results, one that is None is not written.
 
     Attributes:
         roles: The role of each parameter that is an array.
+        numbers: The parameters that a kernel takes at run time, and `switches` all the rest.
         results: The placement of each result. In a graph they are named "result0", "result1" and so on.
         copies_bits: The result holds only values of the first operand, and zeros. So it may have any dtype.
     """
@@ -53,15 +56,13 @@ class Program:
         annotations = dict(function.__annotations__)
         returned = annotations.pop("return")
         self.returns_tuple = typing.get_origin(returned) is tuple
-        self.results = [
-            each.__metadata__[0] for each in (typing.get_args(returned) if self.returns_tuple else [returned])
-        ]
-        self.roles: dict[str, Role] = {}
-        for name, annotation in annotations.items():
-            for option in (annotation, *typing.get_args(annotation)):
-                if hasattr(option, "__metadata__"):
-                    self.roles[name] = option.__metadata__[0].role
+        results = typing.get_args(returned) if self.returns_tuple else [returned]
+        self.results = [placement for each in results for placement in _placements(each)]
+        self.roles = {name: each.role for name, annotation in annotations.items() for each in _placements(annotation)}
         self.first = next(iter(self.roles))
+        others = [name for name in list(annotations)[1:] if name not in self.roles]
+        self.numbers = [name for name in others if annotations[name] in (int, float)]
+        self.switches = [name for name in others if name not in self.numbers]
 
     def __repr__(self) -> str:
         return f"<program {self.name}>"
@@ -69,6 +70,13 @@ class Program:
     def trace(self, arguments: Mapping[str, object], tracing: Tracing) -> Graph:
         """Returns the graph for arguments in which each array is a `Format`. Only the types of numbers matter."""
         return _trace(self, tuple((name, _kind_of(value)) for name, value in arguments.items()), tracing)
+
+
+def _placements(annotation: Any) -> list[Placement]:
+    """Returns the one placement of an array, which may be optional, and none for anything else."""
+    return [
+        each.__metadata__[0] for each in (annotation, *typing.get_args(annotation)) if hasattr(each, "__metadata__")
+    ]
 
 
 def program(function: Callable[..., Any] | None = None, *, copies_bits: bool = False) -> Any:
@@ -125,6 +133,8 @@ def _trace(program: Program, kinds: tuple[tuple[str, Any], ...], tracing: Tracin
     for at, (placement, result) in enumerate(
         zip(program.results, returned if program.returns_tuple else [returned], strict=True)
     ):
+        if result is None and program.returns_tuple:
+            continue
         for field, value in enumerate(result if placement.role is Role.RECORD else [result]):
             if not isinstance(value, Symbol):
                 raise TypeError(f"{program.name} must return symbols, and not {type(value).__name__}.")

@@ -161,6 +161,11 @@ class TracedLine:
     def sum(self, x: Symbol) -> Symbol:
         return fold("sum", x)
 
+    def total(self, x: Symbol) -> Symbol:
+        if x.node.level is Level.ELEMENT:
+            raise TypeError("A total needs a number for each line. Sum the elements first.")
+        return Symbol(node("total", [x.node], "float64"))
+
     def product(self, x: Symbol) -> Symbol:
         if x.dtype.startswith("int"):
             return fold("product", x)

@@ -19,7 +19,8 @@ from .indices import (
     without_empty_groups,
 )
 from .linear import linear_loss, linear_loss_with_grad
-from .operations import cross_entropy, entropy, extreme, logsumexp, reduce, softmax, softmax_into
+from .losses import cross_entropy
+from .operations import entropy, extreme, logsumexp, reduce, softmax, softmax_into
 from .primitives import gather
 from .routing import is_exported, is_plain, is_traced
 from .tensors import (

@@ -9,7 +9,7 @@ from torch import Tensor
 from ... import _operations
 from ..._engine import data_shape
 from ..._math import cross_entropy as losses
-from ..._operations.losses import options_of, targets_of
+from ..._operations.losses import options_of
 from ..._program import RECORD_FIELDS, Level, Program, Role
 from ..._types import LossOptions, Partition
 from .folds import Folds
@@ -37,8 +37,11 @@ class Formulas:
         **arguments: Any,
     ) -> Any:
         like, evaluated = arguments[program.first], self.evaluate(program, axis, groups, source, arguments)
-        results = []
+        results: list[Tensor | None] = []
         for at, placement in enumerate(program.results):
+            if evaluated[at] is None:
+                results.append(None if out is None else out[at])
+                continue
             result = torch.stack(evaluated[at]) if placement.role is Role.RECORD else evaluated[at].contiguous()
             if result.is_floating_point() and not placement.is_precise:
                 result = astype(result, like.dtype)
@@ -87,7 +90,7 @@ def _placed(line: TensorLine, x: Tensor, role: Role, source: Partition | None) -
         fields = x.reshape(-1)[: x.numel() // RECORD_FIELDS * RECORD_FIELDS].view(RECORD_FIELDS, *folds.table_shape)
         return tuple(line.table(field) for field in fields)
     if role is Role.PER_POSITION:
-        return line.elements(folds.along_axis(x if line.is_differentiated else x[: folds.length]))
+        return line.elements(folds.along_axis(x))
     if role is Role.PER_HEAD:
         return line.elements(x.unsqueeze(2))
     if role is Role.AT_SOURCE:
@@ -103,9 +106,13 @@ def _with_shared_integers(line: TensorLine, options: Any) -> Any:
 
 
 def _taken(folds: Folds, value: Any, role: Role) -> Any:
+    if value is None:
+        return None
     if role is Role.RECORD:
         return [_taken(folds, field, Role.PER_LINE) for field in value]
     assert isinstance(value, Value)
+    if role is Role.SCALAR:
+        return value.tensor
     if role is Role.PER_LINE:
         return folds.expanded(value.tensor, folds.table_shape)
     elements = value.at(int(Level.ELEMENT))
@@ -142,23 +149,31 @@ def cross_entropy(
         target = FORMULAS.checked_ids(target, classes, options.ignore_index)
     # A weight may be so small that the gradient, which meets its inverse first, needs the wide type.
     weight, sample_weight = (x if x is None else x.to(widest_float(x)) for x in (weight, sample_weight))
-    arguments = {
+    arguments: dict[str, Any] = {
         "logits": logits,
-        **targets_of(logits, target, weight, shard=None, axis=axis),
+        "ids": target if has_ids else None,
+        "target": None if has_ids else target,
+        "weight": weight,
         "class_weights": torch.nn.functional.pad(weight, (0, 1)) if has_ids and weight is not None else None,
         "sample_weight": sample_weight,
-        "options": options_of(options, classes, groups=groups),
+        "options": options_of(options, classes, is_grouped=groups is not None),
+        "reduction": reduction,
+        "gradient_comes": "later",
     }
-    row_losses, (shares, *_) = FORMULAS.evaluate(losses.row_losses, axis, groups, source=None, arguments=arguments)
-    arguments = {"losses": row_losses.reshape(-1), "shares": shares.reshape(-1), "is_mean": reduction == "mean"}
-    total, denominator = FORMULAS.evaluate(losses.total_loss, axis=0, groups=None, source=None, arguments=arguments)
-    loss = total.reshape(()) if reduction != "none" else row_losses if groups is not None else row_losses.squeeze(axis)
-    return astype(loss, dtype).contiguous(), astype(denominator, dtype)
+    each, loss, denominator, *_ = FORMULAS.evaluate(losses.loss, axis, groups, source=None, arguments=arguments)
+    if reduction == "none":
+        loss, denominator = each if groups is not None else each.squeeze(axis), each.new_zeros(())
+    return astype(loss, dtype).contiguous(), astype(denominator, dtype).reshape(1)
 
 
 def cross_entropy_backward(grad: Tensor, state: Tensor | None, logits: Tensor, *rest: Any) -> Tensor:
     """The gradient's own program starts from the state, through which autograd could not reach the logits."""
     return _vjp(lambda logits: cross_entropy(logits, *rest)[0], logits, grad)
+
+
+def cross_entropy_with_gradient(logits: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    loss = cross_entropy(logits, *rest)[0]
+    return loss, cross_entropy_backward(torch.ones_like(loss), None, logits, *rest)
 
 
 def reduce_backward(grad: Tensor, x: Tensor, groups: Partition, axis: int, how: str, ddof: float) -> Tensor:

@@ -178,6 +178,9 @@ class TensorLine:
     def sum(self, x: Value) -> Value:
         return self.table(self.folds.sum(x.tensor))
 
+    def total(self, x: Value) -> Value:
+        return self.shared(self.folds.expanded(self.wide(x).tensor, self.folds.table_shape).sum())
+
     def product(self, x: Value) -> Value:
         return self.table(self.folds.product(x.tensor))
 

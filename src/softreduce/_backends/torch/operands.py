@@ -18,10 +18,11 @@ _REDUCTIONS = ("sum", "prod", "mean", "min", "max", "var", "std")
 
 
 def _rows(x: Tensor, name: str, groups: Partition | None, axis: int, dtypes: Container[torch.dtype] = FLOATS) -> None:
-    require(x, name, None, dtypes)
-    length = length_along(x, name, axis)
+    if x.dtype not in dtypes or not 0 <= axis < x.ndim:
+        require(x, name, None, dtypes)
+        length_along(x, name, axis)
     if groups is not None:
-        fit(groups, length=length)
+        fit(groups, length=x.shape[axis])
 
 
 def _upstream_table(grad: Tensor, x: Tensor, groups: Partition | None, axis: int) -> None:
@@ -90,8 +91,9 @@ def _loss_companions(
         require(target, "target", shape, KINDS)
     else:
         require(target, "target", rows, IDS)
-    require(weight, "weight", (shape[axis],))
-    require(sample_weight, "sample_weight", rows)
+    if weight is not None or sample_weight is not None:
+        require(weight, "weight", (shape[axis],))
+        require(sample_weight, "sample_weight", rows)
 
 
 def cross_entropy(
@@ -106,7 +108,8 @@ def cross_entropy(
     _rows(logits, "logits", groups, axis)
     if groups is not None and not logits.ndim == target.ndim == 1:
         raise ValueError(f"scores has shape {tuple(logits.shape)}, but it and its target must be 1-D.")
-    _loss_companions(logits.shape, axis, row_shape(logits.shape, axis, groups), target, weight, sample_weight)
+    shape = tuple(logits.shape)
+    _loss_companions(shape, axis, row_shape(shape, axis, groups), target, weight, sample_weight)
 
 
 def cross_entropy_backward(grad: Tensor, state: Tensor, logits: Tensor, *rest: Any) -> None:

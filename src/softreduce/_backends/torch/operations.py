@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from ... import _cpu, _operations
-from ..._types import LossOptions, Partition
+from ..._types import Partition
 from . import primitives
 from .private import is_dense_memory
-from .routing import PLAIN_TYPES, engine_name, is_traced
+from .routing import CPU_ENGINE, PLAIN_TYPES, engine_name, is_traced
 
 
 def softmax(
@@ -24,7 +24,7 @@ def softmax(
 
 def softmax_into(out: Tensor, x: Tensor, axis: int, *, mask: Tensor | None, scale: float, log: bool) -> None:
     are_plain = type(out) in PLAIN_TYPES and (mask is None or type(mask) is Tensor)
-    if is_traced(x) or not (are_plain and is_dense_memory(out)) or engine_name(x) != _cpu.__name__:
+    if is_traced(x) or not (are_plain and is_dense_memory(out)) or engine_name(x) != CPU_ENGINE:
         out.copy_(softmax(x, axis, mask=mask, scale=scale, log=log))
         return
     x, mask, *_ = primitives.softmax.admitted((x, mask, None, axis, scale, log))
@@ -49,23 +49,3 @@ def reduce(x: Tensor, groups: Partition, axis: int, how: str, *, fill: float = 0
 
 def extreme(x: Tensor, groups: Partition, axis: int, *, largest: bool, fill: float = 0) -> tuple[Tensor, Tensor]:
     return primitives.extreme(x, groups, axis, largest, fill)
-
-
-def cross_entropy(
-    logits: Tensor,
-    target: Tensor,
-    axis: int,
-    *,
-    weight: Tensor | None = None,
-    sample_weight: Tensor | None,
-    groups: Partition | None = None,
-    reduction: str,
-    options: LossOptions,
-    return_grad: bool,
-) -> tuple[Tensor, Tensor | None]:
-    arguments = (logits, target, weight, sample_weight, groups, axis, reduction, options)
-    if not return_grad:
-        return primitives.cross_entropy(*arguments)[0], None
-    detached = [each.detach() if isinstance(each, Tensor) else each for each in arguments]
-    loss, state = primitives.cross_entropy(*detached)
-    return loss, primitives.cross_entropy_backward(torch.ones_like(loss), state, *detached)

@@ -14,7 +14,7 @@ from .gate import Unmeasured, admit, check_memory, is_ready
 from .indices import sort_of
 from .library import LIBRARY
 from .private import below_autograd, is_eager, is_transformed, is_vectorised_gradient
-from .routing import ENGINES, PLAIN_TYPES, engine_name, engine_of, is_exported, is_recorded
+from .routing import CPU_ENGINE, ENGINES, PLAIN_TYPES, engine_name, engine_of, is_exported, is_recorded
 
 # Operators take only tensors and scalars, so these argument types are spelled out in their schemas.
 _SPELLED_OUT = {
@@ -60,7 +60,7 @@ class Primitive:
     ) -> None:
         self.name, self.check, self.kernel = name, check, kernel or getattr(_operations, name)
         self.formula = formula = formula or functools.partial(self.kernel, FORMULAS)
-        self._on_cpu = functools.partial(self.kernel, _cpu)
+        self.on_cpu = functools.partial(self.kernel, _cpu)
         self.differentiable = differentiable if backward else 0
         declared = [parameter.split() for parameter in parameters.split(",")]
         self.types, self.names = [kind for kind, _ in declared], [label for _, label in declared]
@@ -79,23 +79,32 @@ class Primitive:
             self.apply = autograd_function(name, save, backward, len(declared) - differentiable + 1)
 
     def __call__(self, *arguments: Any) -> Any:
-        """Takes the shortest way for plain, contiguous CPU tensors in eager mode, with every check of `admitted`."""
-        if not (is_eager() and ENGINES.get("cpu") == _cpu.__name__):
+        last = self.admits_directly(arguments)
+        if last is None:
             return self._route(arguments)
+        if last < 0:
+            return self.kernel(_cpu, *arguments)
+        return self.apply(*arguments, self.on_cpu) if last < self.differentiable else self.formula(*arguments)
+
+    def admits_directly(self, arguments: Any) -> int | None:
+        """The shortest way, for plain, contiguous CPU tensors in eager mode. It makes every check of `admitted`.
+
+        Returns the place of the last argument that needs a gradient, or -1; and None if the call must take another way.
+        """
+        if not is_eager() or ENGINES.get("cpu") != CPU_ENGINE:
+            return None
         last = -1
         for at in self.tensors:
             if (tensor := arguments[at]) is not None:
                 if type(tensor) not in PLAIN_TYPES or not (tensor.is_cpu and is_ready(tensor)):
-                    return self._route(arguments)
+                    return None
                 if tensor.requires_grad:
                     last = at
         for at in self.partitions:
             if arguments[at] is not None and arguments[at].plan is None:
-                return self._route(arguments)
+                return None
         self.check(*arguments)
-        if last < 0 or not torch.is_grad_enabled():
-            return self._on_cpu(*arguments)
-        return self.apply(*arguments, self._on_cpu) if last < self.differentiable else self.formula(*arguments)
+        return last if last < 0 or torch.is_grad_enabled() else -1
 
     def _route(self, arguments: Any) -> Any:
         if is_transformed() or is_exported() or engine_name(arguments[0]) is None:

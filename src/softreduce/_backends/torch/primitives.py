@@ -1,18 +1,15 @@
 """The primitives on tensors, with their result shapes and gradient rules."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._program import RECORD_FIELDS
-from ..._shapes import resized, row_shape
+from ..._shapes import resized
 from ..._types import Partition
 from . import formulas, operands
 from .operator import Primitive
-from .tensors import accumulator
 
 
 def _like(x: Tensor, *_: object) -> Tensor:
@@ -163,41 +160,4 @@ reduce: Primitive = Primitive(
     fake=_per_group,
     save=_save_reduce,
     backward=_reduce_gradient,
-)
-
-_LOSS_PARAMETERS = (
-    "Tensor logits, Tensor target, Tensor? weight, Tensor? sample_weight, "
-    "Groups groups, int axis, str reduction, LossOptions options"
-)
-
-
-def _fake_loss(logits: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
-    groups, axis, reduction = arguments[3:6]
-    rows = row_shape(logits.shape, axis, groups)
-    dtype = accumulator(logits.dtype)
-    loss = logits.new_empty(rows if reduction == "none" else (), dtype=dtype)
-    return loss, logits.new_empty(RECORD_FIELDS * math.prod(rows) + 1, dtype=dtype)
-
-
-def _save_loss(ctx: Any, arguments: Sequence[Any], results: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(results[1], *arguments[:4])
-    ctx.options = arguments[4:]
-
-
-cross_entropy_backward = Primitive(
-    "cross_entropy_backward",
-    "Tensor grad, Tensor state, " + _LOSS_PARAMETERS,
-    check=operands.cross_entropy_backward,
-    formula=formulas.cross_entropy_backward,
-    fake=lambda grad, state, logits, *_: _like(logits),
-)
-cross_entropy = Primitive(
-    "cross_entropy",
-    _LOSS_PARAMETERS,
-    outputs=2,
-    check=operands.cross_entropy,
-    formula=formulas.cross_entropy,
-    fake=_fake_loss,
-    save=_save_loss,
-    backward=lambda ctx, grad: (cross_entropy_backward(grad, *ctx.saved_tensors, *ctx.options),),
 )

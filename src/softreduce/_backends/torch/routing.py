@@ -17,9 +17,9 @@ from .private import constant_when_compiled, count_dispatch_modes, is_eager, jit
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
-GPU_ENGINE = "softreduce._gpu"
+CPU_ENGINE, GPU_ENGINE = "softreduce._cpu", "softreduce._gpu"
 # The module that holds the kernels of each device type. Other devices run the formulas.
-ENGINES = {"cpu": "softreduce._cpu", "cuda": GPU_ENGINE}
+ENGINES = {"cpu": CPU_ENGINE, "cuda": GPU_ENGINE}
 
 _imported: Callable[[str], Any] = functools.cache(importlib.import_module)
 

@@ -29,6 +29,11 @@ class Pointer:
     def on_stack(code: Builder, format: str, count: int) -> "Pointer":
         return Pointer(code.allocate(f"[{count} x {type_of(format)}]"), format)
 
+    @property
+    def number(self) -> Value:
+        """The address as an integer."""
+        return self.code.emit(f"ptrtoint {self.address} to i64", "int64")
+
     def __add__(self, offset: Number) -> "Pointer":
         step = self.code.convert(offset, "int64")
         return Pointer(

@@ -1,8 +1,7 @@
 """What a loop is planned from, and what it is then called with."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -29,8 +28,12 @@ class Call(NamedTuple):
 
 Named: TypeAlias = dict[str, Any]  # Arrays and numbers, by their names in a graph. A loop may add its own tables.
 
-# Takes the operands, one of the user's arrays, the groups and the edges' sources. The last two may be None.
-Loop: TypeAlias = Callable[[Named, Array, Any, Any], None]
+
+class Loop(Protocol):
+    """Python calls a method three times as fast as `__call__`, which is why the engine's objects have `run`."""
+
+    def run(self, operands: Named, like: Array, groups: Any, source: Any, /) -> None:
+        """`like` is one of the user's arrays. The groups and the edges' sources are `CheckedGroups`, or None."""
 
 
 @functools.cache

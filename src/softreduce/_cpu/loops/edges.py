@@ -175,7 +175,7 @@ class Edges:
         self._task_rows = max(ceil_div(TASK_WORK, call.inner or 1), (length + call.size) // _MOST_TASKS)
         self._copied = [name for name, strides in call.strides.items() if strides is not None]
 
-    def __call__(self, operands: Named, like: Array, groups: CheckedGroups, source: CheckedGroups) -> None:
+    def run(self, operands: Named, like: Array, groups: CheckedGroups, source: CheckedGroups) -> None:
         for name in self._copied:
             operands[name] = memory.contiguous(operands[name])
         call, (ptr, order), sources = self._call, groups.segments(), source.index()
@@ -183,7 +183,7 @@ class Edges:
 
         def launch(graph: Graph, pieces: Pieces, writes_pieces: bool = False) -> None:
             arguments = (*call.shape, int(writes_pieces), sources, 0 if order is None else order, *pieces)
-            _kernel(graph, tile)(pieces.tasks, call.length * call.inner, like, arguments + getter(graph)(operands))
+            _kernel(graph, tile).run(pieces.tasks, call.length * call.inner, like, arguments + getter(graph)(operands))
 
         for graph in self._graphs:
             launch(graph, whole := whole_groups(ptr, call.length, self._task_rows, _LONGEST))

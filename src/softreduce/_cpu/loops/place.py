@@ -65,9 +65,9 @@ class Place:
         self._sizes, self._tasks = (call.length, call.size, call.inner, span), call.outer * ceil_div(call.size, span)
         self._elements, self._cells = call.outer * call.length * call.inner, call.outer * call.size * call.inner
 
-    def __call__(self, operands: Named, like: Array, *_: object) -> None:
+    def run(self, operands: Named, like: Array, *_: object) -> None:
         arguments = self._operands(operands)
-        self._clear(
+        self._clear.run(
             ceil_div(self._elements, _CLEARED_PER_TASK), self._elements // 4, like, (self._elements, arguments[-1])
         )
-        self._place(self._tasks, 4 * self._cells, like, self._sizes + arguments)
+        self._place.run(self._tasks, 4 * self._cells, like, self._sizes + arguments)

@@ -200,7 +200,7 @@ class Scatter:
         self._copied = [name for name, strides in call.strides.items() if strides is not None]
         self._contiguous_call = call._replace(strides={})
 
-    def __call__(self, operands: Named, like: Array, groups: CheckedGroups, _: None) -> None:
+    def run(self, operands: Named, like: Array, groups: CheckedGroups, _: None) -> None:
         for name in self._copied:
             operands[name] = memory.contiguous(operands[name])
         (outer, length, size, inner), index = self._sizes, groups.index()
@@ -214,6 +214,6 @@ class Scatter:
         # Every task reads the whole index, so more of them than a row has elements would gain nothing.
         parts = min(ceil_div(threads_for(work, not memory.is_array(like)), outer), inner + 1)
         arguments = (index, table, counts, spills, slots, state, length, size, inner, parts, *self._operands(operands))
-        self._kernel(FORMATS[index.dtype], self._count_format)(outer * parts, work, like, arguments)
+        self._kernel(FORMATS[index.dtype], self._count_format).run(outer * parts, work, like, arguments)
         if state[8]:  # A float32 run overflowed, where a wide sum might not.
-            Sweep(self._contiguous_call)(operands, like, groups, None)
+            Sweep(self._contiguous_call).run(operands, like, groups, None)

@@ -170,8 +170,8 @@ class _Launch:
         self._kernel = functools.partial(_kernel, write, graph, lanes, width)
         self._integers, self._operands = integers, getter(graph)
 
-    def __call__(self, tasks: int, work: int, like: Array, index: Array, operands: Named) -> None:
-        self._kernel(FORMATS[index.dtype])(tasks, work, like, (index, *self._integers, *self._operands(operands)))
+    def run(self, tasks: int, work: int, like: Array, index: Array, operands: Named) -> None:
+        self._kernel(FORMATS[index.dtype]).run(tasks, work, like, (index, *self._integers, *self._operands(operands)))
 
 
 class Stream:
@@ -201,14 +201,14 @@ class Stream:
         self._final = final and _Launch(_write_elements, final, lanes, inner * is_along, (*sizes, span))
         self._final_tasks = outer * ceil_div(length, span)
 
-    def __call__(self, operands: Named, like: Array, groups: CheckedGroups, _: None) -> None:
+    def run(self, operands: Named, like: Array, groups: CheckedGroups, _: None) -> None:
         for name in self._copied:
             operands[name] = memory.contiguous(operands[name])
         index = groups.index()
         for fold, tables, merge in self._stages:
             if fold:
                 add_tables(operands, tables, self._cells)
-                fold(self._fold_tasks, self._work, like, index, operands)
-            merge(operands, like)
+                fold.run(self._fold_tasks, self._work, like, index, operands)
+            merge.run(operands, like)
         if self._final and not operands.get("doubted", b"\0")[0]:
-            self._final(self._final_tasks, self._work, like, index, operands)
+            self._final.run(self._final_tasks, self._work, like, index, operands)

@@ -41,8 +41,8 @@ class _Launch:
         self._kernel, self._operands = sweep_kernel(graph, layout.tile), getter(graph)
         self._tasks, self._work = layout.tasks, layout.outer * (geometry.length + geometry.size) * geometry.inner
 
-    def __call__(self, operands: Named, like: Array, lines: tuple[Any, ...], parts: int) -> None:
-        self._kernel(self._tasks * parts, self._work, like, self._fixed + lines + self._operands(operands))
+    def run(self, operands: Named, like: Array, lines: tuple[Any, ...], parts: int) -> None:
+        self._kernel.run(self._tasks * parts, self._work, like, self._fixed + lines + self._operands(operands))
 
 
 class Merge:
@@ -54,9 +54,9 @@ class Merge:
         self._launch, self._lines = _Launch(graph, layout, names), (pieces, 1, 1)
         self._tables, self._cells = tables_of(graph), outer * inner
 
-    def __call__(self, operands: Named, like: Array) -> None:
+    def run(self, operands: Named, like: Array) -> None:
         add_tables(operands, self._tables, self._cells)
-        self._launch(operands, like, self._lines, 1)
+        self._launch.run(operands, like, self._lines, 1)
 
 
 merge_of = functools.lru_cache(maxsize=256)(Merge)
@@ -69,7 +69,7 @@ def merge_hubs(graph: Graph, call: Call, hubs: Hubs, operands: Named, like: Arra
     shape = (call.outer, len(hubs.owners), call.inner)
     layout = plan_layout(call.format, shape, 1, (None,) * len(names), size=call.size, merges=True)
     add_tables(operands, tables_of(graph), call.outer * call.size * call.inner)
-    _Launch(graph, layout, names)(operands, like, lines, lines.tasks)
+    _Launch(graph, layout, names).run(operands, like, lines, lines.tasks)
 
 
 @functools.cache
@@ -100,7 +100,7 @@ class Sweep:
         if not self._is_cut:
             self._whole = _Launch(graph, layout, self._names)
 
-    def __call__(self, operands: Named, like: Array, groups: CheckedGroups | None, _: None) -> None:
+    def run(self, operands: Named, like: Array, groups: CheckedGroups | None, _: None) -> None:
         for name in self._copied:
             operands[name] = memory.contiguous(operands[name])
         if groups is not None:
@@ -108,7 +108,7 @@ class Sweep:
         elif self._is_cut:
             self._over_long_axis(operands, like)
         else:
-            self._whole(operands, like, self._whole_axis, 1)
+            self._whole.run(operands, like, self._whole_axis, 1)
 
     @functools.cached_property
     def _stages(self) -> tuple[list[tuple[_Launch, Graph, Graph]], _Launch | None]:
@@ -128,26 +128,26 @@ class Sweep:
         lines, parts = (layout.piece, count, per_task), ceil_div(count, per_task)
         for launch, partial, merge in stages:
             add_tables(operands, tables_of(partial), call.outer * count * call.inner)
-            launch(operands, like, lines, parts)
-            merge_of(merge, call.format, call.outer, count, call.inner)(operands, like)
+            launch.run(operands, like, lines, parts)
+            merge_of(merge, call.format, call.outer, count, call.inner).run(operands, like)
         if final:
-            final(operands, like, lines, parts)
+            final.run(operands, like, lines, parts)
 
     def _over_groups(self, operands: Named, like: Array, groups: CheckedGroups) -> None:
         call, layout, (ptr, order) = self._call, self._layout, groups.segments()
         orders = () if order is None else (order,)
         whole = whole_groups(ptr, call.length, layout.task_rows, layout.longest)
         add_tables(operands, self._folds, call.outer * whole.total * call.inner)
-        self._whole(operands, like, (*whole, *orders), whole.tasks)
+        self._whole.run(operands, like, (*whole, *orders), whole.tasks)
         if self._finish:
-            self._finish(operands, like)  # What this writes for a hub is replaced below.
+            self._finish.run(operands, like)  # What this writes for a hub is replaced below.
         if not whole.skipped[0]:
             return
         hubs, (stages, final) = find_hubs(ptr, layout.longest, layout.piece), self._stages
         pieces = hubs.pieces(ceil_div(layout.task_rows, layout.piece))
         for launch, partial, merge in stages:
             add_tables(operands, tables_of(partial), call.outer * pieces.total * call.inner)
-            launch(operands, like, (*pieces, *orders), pieces.tasks)
+            launch.run(operands, like, (*pieces, *orders), pieces.tasks)
             merge_hubs(merge, call, hubs, operands, like)
         if final:
-            final(operands, like, (*pieces, *orders), pieces.tasks)
+            final.run(operands, like, (*pieces, *orders), pieces.tasks)

@@ -1,6 +1,5 @@
 """Kernels: functions that run over numbered tasks, on as many threads as pay off."""
 
-import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from ..jit import compiler
 from ..jit.builder import Builder, Value
 from ..jit.pointers import Pointer
 from . import frames
-from .sharing import run_tasks
+from .sharing import ALONE, crew_of
 from .threads import WORK_PER_THREAD, threads_for
 
 TASK_WORK = 2**13  # Elements in a task: few enough to share out evenly, and enough to hide the cost of a claim.
@@ -20,7 +19,6 @@ TASK_WORK = 2**13  # Elements in a task: few enough to share out evenly, and eno
 Argument = Value | Pointer
 
 _NUMBERS = {"int": frames.INTEGER, "float": frames.FLOAT}
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 
 
 class Kernel:
@@ -47,21 +45,17 @@ class Kernel:
             for task in code.range(*code.arguments[1:]):
                 write(code, task, *arguments)
 
-        self._kinds = bytes(_NUMBERS.get(kind, frames.MEMORY) for kind in kinds)
-        self._pack = frames.packer()
-        self._address = compiler.load(f"{description} {list(kinds)}", write_entry)
-        self._entry = _ENTRY(self._address)
+        entry = compiler.load(f"{description} {list(kinds)}", write_entry)
+        self._header = frames.header_of(entry, bytes(_NUMBERS.get(kind, frames.MEMORY) for kind in kinds))
+        self._launch = frames.launcher()
 
-    def __call__(self, tasks: int, work: int, like: Array, arguments: tuple[object, ...]) -> None:
+    def run(self, tasks: int, work: int, like: Array, arguments: tuple[object, ...]) -> None:
         """Runs the tasks, which touch about `work` elements in all. The kind of `like` decides the thread count."""
-        frame = self._pack(self._kinds, arguments)
+        crew = ALONE
         if tasks > 1 and work >= 2 * WORK_PER_THREAD:
             on_tensors = not isinstance(like, np.ndarray)
-            threads = threads_for(work, on_tensors)
-            if threads > 1:
-                run_tasks(entry=self._address, frame=frame, tasks=tasks, threads=threads, on_tensors=on_tensors)
-                return
-        self._entry(frame, 0, tasks)
+            crew = crew_of(threads_for(work, on_tensors), on_tensors)
+        self._launch(self._header, tasks, crew, arguments)
 
 
 def kinds_of(graph: Graph) -> list[str]:
@@ -75,9 +69,9 @@ class HandWritten:
         self._write = write
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
 
-    def __call__(self, tasks: int, work: int, like: Array, arrays: tuple[Array, ...], *integers: int) -> None:
+    def run(self, tasks: int, work: int, like: Array, arrays: tuple[Array, ...], *integers: int) -> None:
         dtypes = tuple([each.dtype for each in arrays])
         if dtypes not in self._kernels:
             kinds = [*[FORMATS[each] for each in dtypes], *["int"] * len(integers)]
             self._kernels[dtypes] = Kernel(f"{self._write.__module__}.{self._write.__name__}", kinds, self._write)
-        self._kernels[dtypes](tasks, work, like, arrays + integers)
+        self._kernels[dtypes].run(tasks, work, like, arrays + integers)

@@ -5,16 +5,21 @@ Tensors are never viewed as arrays, nor made from them: either would forbid resi
 
 import ctypes
 import functools
+import math
 import mmap
+import operator
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..._types import Array
-from .frames import MEMORY, packer
+from .frames import MEMORY, header_of, launcher
+from .sharing import ALONE
 
-_HUGE_PAGE = 2**21
+_WORTH_HUGE_PAGES = 2**22  # Bytes
+_ONE_OPERAND = header_of(0, bytes([MEMORY]))
 
 
 def is_array(x: Array) -> bool:
@@ -22,7 +27,7 @@ def is_array(x: Array) -> bool:
 
 
 def address(x: Array) -> int:
-    return int.from_bytes(packer()(bytes([MEMORY]), (x,)), sys.byteorder)  # `x.ctypes.data` takes twice as long.
+    return launcher()(_ONE_OPERAND, 0, ALONE, (x,))  # `x.ctypes.data` takes five times as long.
 
 
 def strides(x: Array) -> tuple[int, ...] | None:
@@ -57,11 +62,18 @@ def empty(like: Array, shape: Any, format: str | None = None) -> Array:
         return np.empty(shape, format or like.dtype)
     lengths = shape or ((),)  # Torch reads separate lengths faster than a tuple of them.
     result = like.new_empty(*lengths, dtype=torch_dtype(format)) if format else like.new_empty(*lengths)
-    if result.nbytes >= 2 * _HUGE_PAGE and sys.platform == "linux":
+    if result.nbytes >= _WORTH_HUGE_PAGES and sys.platform == "linux":
         # Page faults would cost more than the kernel. NumPy gives the same advice, and torch does not.
         start = result.data_ptr() + -result.data_ptr() % mmap.PAGESIZE
         _madvise()(start, result.data_ptr() + result.nbytes - start, mmap.MADV_HUGEPAGE)
     return result
+
+
+def allocator(like: Array, shape: tuple[int, ...], format: str | None) -> Callable[[Array], Array]:
+    """Returns the quickest form of `empty` for data of the same kind as `like`."""
+    if is_array(like) or format or 8 * math.prod(shape) >= _WORTH_HUGE_PAGES:
+        return lambda like: empty(like, shape, format)
+    return operator.methodcaller("new_empty", *shape or [()])
 
 
 @functools.cache

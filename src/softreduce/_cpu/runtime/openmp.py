@@ -8,12 +8,7 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
-
-# `parallel(function, argument, threads, flags)` calls `function(argument)` on every thread, and waits for them all.
-Parallel: TypeAlias = Callable[[int, int, int, int], None]
 
 _STATUS = Path("/proc/self/stat")
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC among Linux's process flags
@@ -21,9 +16,10 @@ _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC among Linux's process flags
 _importing_process: int | None = os.getpid()
 
 
-def team_of(threads: int) -> Parallel | None:
+def team_of(threads: int) -> int | None:
     """Returns the entry to torch's team, if that is safe to use and has exactly this many threads.
 
+    The C function `entry(function, argument, threads, 0)` calls `function(argument)` on each, and waits for them all.
     OpenMP ends the threads that a smaller team leaves out, and torch would have to start them again.
     """
     if os.getpid() != _importing_process or threads != sys.modules["torch"].get_num_threads():
@@ -32,12 +28,11 @@ def team_of(threads: int) -> Parallel | None:
 
 
 @functools.cache
-def _entry() -> Parallel | None:
+def _entry() -> int | None:
     if sys.platform != "linux" or _may_be_a_fork():
         return None
-    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
     try:
-        return signature(("GOMP_parallel", ctypes.CDLL(sys.modules["torch._C"].__file__)))
+        return ctypes.cast(ctypes.CDLL(sys.modules["torch._C"].__file__).GOMP_parallel, ctypes.c_void_p).value
     except (AttributeError, OSError):  # This torch was built without OpenMP.
         return None
 

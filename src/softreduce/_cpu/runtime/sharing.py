@@ -4,10 +4,9 @@ From the first offer until the last worker has left, a launch is one call of mac
 inside it, so no worker can be left with memory that the caller frees.
 """
 
-import ctypes
 import functools
+import struct
 from collections.abc import Callable
-from typing import Any
 
 from ..jit import compiler
 from ..jit.builder import Builder, Value
@@ -16,56 +15,71 @@ from . import openmp, pool
 from .pool import ACQUIRE, FINISHED, FREE, JOB, OFFERED, PATIENCE, RELEASE, WORK, YIELD
 from .threads import pool_patience
 
-# The words of a job. The addresses of its workers follow them, and then a count of claimed tasks for each thread.
-_SELF, _ENTRY, _FRAME, _TASKS, _THREADS, _JOINED, _PATIENCE, _WORKER_COUNT, _WORKERS = range(9)
+# The words of a crew. The addresses of its workers follow them.
+_THREADS, _TEAM, _WORK, _PATIENCE, _WORKER_COUNT, _WORKERS = range(6)
+# The words of a job. A count of claimed tasks for each thread follows them.
+_CREW, _ENTRY, _FRAME, _TASKS, _JOINED = range(5)
 _SPACING = 16  # The counts lie two cache lines apart.
 
-_address_of = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(("PyBytes_AsString", ctypes.pythonapi))
+ALONE = struct.pack("q", 1)
 
 
-def run_tasks(*, entry: int, frame: bytes, tasks: int, threads: int, on_tensors: bool) -> None:
-    """Calls the C function `entry(frame, first, last)` on up to `threads` threads, for ranges that cover the tasks."""
+def crew_of(threads: int, on_tensors: bool) -> bytes:
+    """Returns who runs a launch: OpenMP's team, or the caller with up to `threads - 1` workers of the pool."""
+    if threads == 1:
+        return ALONE
     work = _load(_work)
     # An array call must not start OpenMP's team: after a fork, torch's own operations would then hang.
-    team = openmp.team_of(threads) if on_tensors else None
-    workers = [] if team else pool.workers(threads - 1, serve=_load(_serve).address, work=work.address)
-    patience = 0 if team else pool_patience(threads)
-    words = _WORKERS + threads + _SPACING * (threads + 1)
-    job = (ctypes.c_int64 * words)(0, entry, _address_of(frame), tasks, threads, 0, patience, len(workers), *workers)
-    job[_SELF] = address = ctypes.addressof(job)
-    if team:
-        team(work.address, address, threads, 0)
-    else:
-        work(address)
+    if on_tensors and (team := openmp.team_of(threads)):
+        return struct.pack("5q", threads, team, work, 0, 0)
+    workers = pool.workers(threads - 1, serve=_load(_serve), work=work)
+    return struct.pack(f"{5 + len(workers)}q", threads, 0, work, pool_patience(threads), len(workers), *workers)
 
 
 @functools.cache
-def _load(write: Callable[[Builder], None]) -> Any:
-    address = compiler.load(f"{__name__}.{write.__name__}", write)
-    loaded: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
-    loaded.address = address
-    return loaded
+def _load(write: Callable[[Builder], None]) -> int:
+    return compiler.load(f"{__name__}.{write.__name__}", write)
+
+
+def share_tasks(code: Builder, *, crew: Pointer, entry: Value, frame: Pointer, tasks: Value) -> None:
+    """Calls the C function `entry(frame, first, last)` on the crew's threads, for ranges that cover the tasks."""
+    threads = crew[_THREADS]
+    for is_alone in code.branches(threads == 1):
+        if is_alone:
+            code.call(entry, [frame.address, tasks.like(0), tasks], None)
+            continue
+        words = _SPACING * (threads + 2)
+        job = Pointer(code.emit(f"alloca i64, {words}", "pointer"), "int64")
+        for at in code.range(0, threads):
+            job[_SPACING * (at + 1)] = 0
+        job[_CREW], job[_ENTRY], job[_FRAME], job[_TASKS], job[_JOINED] = crew.number, entry, frame.number, tasks, 0
+        for has_team in code.branches(crew[_TEAM] != 0):
+            if has_team:
+                code.call(crew[_TEAM], [crew[_WORK], job.address, threads.to("int32"), code.convert(0, "int32")], None)
+            else:
+                code.call(crew[_WORK], [job.address], None)
 
 
 def _work(code: Builder) -> None:
     """Works through this thread's share of the tasks, then helps with the others'. The first thread leads."""
     job = Pointer(code.arguments[0], "int64")
-    tasks, threads = job[_TASKS], job[_THREADS]
+    crew = Pointer.at(job[_CREW])
+    tasks, threads = job[_TASKS], crew[_THREADS]
     grain = tasks // (16 * threads) + 1
     rank = (job + _JOINED).fetch_add(1)
-    worker_count = (rank == 0).select(job[_WORKER_COUNT], 0)
+    worker_count = (rank == 0).select(crew[_WORKER_COUNT], 0)
     for turn in code.range(0, threads):
         share = (rank + turn) % threads
         start, stop = tasks * share // threads, tasks * (share + 1) // threads
-        claimed = job + (_WORKERS + threads + _SPACING * (share + 1))
+        claimed = job + _SPACING * (share + 1)
         first = code.variable(start + claimed.fetch_add(grain))
         for _ in code.repeat_while(lambda: first.value < stop):  # noqa: B023
             for position in code.range(0, worker_count):  # Each time, since another caller may have let a worker go.
-                _offer(Pointer.at(job[_WORKERS + position]), job)
+                _offer(Pointer.at(crew[_WORKERS + position]), job, crew[_PATIENCE])
             code.call(job[_ENTRY], [job[_FRAME], first.value, (first.value + grain).minimum(stop)], None)
             first.value = start + claimed.fetch_add(grain)
     for position in code.range(0, worker_count):
-        _dismiss(Pointer.at(job[_WORKERS + position]), job)
+        _dismiss(Pointer.at(crew[_WORKERS + position]), job)
 
 
 def _serve(code: Builder) -> None:
@@ -76,14 +90,14 @@ def _serve(code: Builder) -> None:
         _release(worker, FINISHED)
 
 
-def _offer(worker: Pointer, job: Pointer) -> None:
+def _offer(worker: Pointer, job: Pointer, patience: Value) -> None:
     with worker.code.when(worker[JOB] == 0), worker.code.when(_take(worker, FREE, waits=False)):
-        worker[JOB], worker[PATIENCE] = job[_SELF], job[_PATIENCE]
+        worker[JOB], worker[PATIENCE] = job.number, patience
         _release(worker, OFFERED)
 
 
 def _dismiss(worker: Pointer, job: Pointer) -> None:
-    with worker.code.when(worker[JOB] == job[_SELF]):
+    with worker.code.when(worker[JOB] == job.number):
         with worker.code.when(~_take(worker, OFFERED, waits=False)):
             _wait_for(worker, FINISHED)
         worker[JOB] = 0

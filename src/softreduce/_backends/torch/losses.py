@@ -1,0 +1,111 @@
+"""Cross-entropy on tensors: in one visit to each row where that pays, and otherwise in two."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ... import _cpu, _operations
+from ..._program import RECORD_FIELDS
+from ..._shapes import row_shape
+from ..._types import LossOptions, Partition
+from . import formulas, operands
+from .gate import check_memory, require
+from .operator import Primitive
+from .private import is_dense_memory
+from .routing import is_traced
+from .tensors import accumulator
+
+_PARAMETERS = (
+    "Tensor logits, Tensor target, Tensor? weight, Tensor? sample_weight, "
+    "Groups groups, int axis, str reduction, LossOptions options"
+)
+# An early gradient is held until the backward pass. Beyond the cache, scaling it would also cost more than it saves.
+_MOST_EARLY_BYTES = 2**25
+
+
+def _fake_loss(logits: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+    groups, axis, reduction = arguments[3:6]
+    rows = row_shape(logits.shape, axis, groups)
+    dtype = accumulator(logits.dtype)
+    loss = logits.new_empty(rows if reduction == "none" else (), dtype=dtype)
+    return loss, logits.new_empty(RECORD_FIELDS * math.prod(rows) + 1, dtype=dtype)
+
+
+def _save(ctx: Any, arguments: Sequence[Any], results: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(results[1], *arguments[:4])
+    ctx.options, ctx.is_first_pass = arguments[4:], True
+
+
+def _hand_over(ctx: Any, grad: Tensor) -> tuple[Tensor]:
+    """Scales the gradient of the forward pass in place, so a second backward pass must compute its own."""
+    gradient, logits, *companions = ctx.saved_tensors
+    is_first_pass, ctx.is_first_pass = ctx.is_first_pass, False
+    require(logits, "logits", gradient.shape)
+    check_memory(logits, "logits")
+    if is_first_pass and not (torch.is_grad_enabled() or is_traced(grad)) and is_dense_memory(grad):
+        factor = grad.item()
+        if math.isfinite(factor):  # Or the zeros of rows that do not count would become NaN.
+            return (gradient.data if factor == 1 else gradient.data.mul_(factor),)
+    with torch.no_grad():
+        state = _in_two_visits(logits, *companions, *ctx.options)[1]
+    return (_backward(grad, state, logits, *companions, *ctx.options),)
+
+
+_backward = Primitive(
+    "cross_entropy_backward",
+    "Tensor grad, Tensor state, " + _PARAMETERS,
+    check=operands.cross_entropy_backward,
+    formula=formulas.cross_entropy_backward,
+    fake=lambda grad, state, logits, *_: logits.new_empty(logits.shape),
+)
+_in_two_visits = Primitive(
+    "cross_entropy",
+    _PARAMETERS,
+    outputs=2,
+    check=operands.cross_entropy,
+    formula=formulas.cross_entropy,
+    fake=_fake_loss,
+    save=_save,
+    backward=lambda ctx, grad: (_backward(grad, *ctx.saved_tensors, *ctx.options),),
+)
+_with_gradient = Primitive(
+    "cross_entropy_with_gradient",
+    _PARAMETERS,
+    outputs=2,
+    check=operands.cross_entropy,
+    kernel=functools.partial(_operations.cross_entropy, gradient_comes="now"),
+    formula=formulas.cross_entropy_with_gradient,
+    fake=lambda logits, *rest: (_fake_loss(logits, *rest)[0], logits.new_empty(logits.shape)),
+    save=_save,
+    backward=_hand_over,
+)
+
+
+def cross_entropy(
+    logits: Tensor,
+    target: Tensor,
+    axis: int,
+    *,
+    weight: Tensor | None = None,
+    sample_weight: Tensor | None,
+    groups: Partition | None = None,
+    reduction: str,
+    options: LossOptions,
+    return_grad: bool,
+) -> tuple[Tensor, Tensor | None]:
+    arguments = (logits, target, weight, sample_weight, groups, axis, reduction, options)
+    if return_grad:
+        return _with_gradient(*[each.detach() if isinstance(each, Tensor) else each for each in arguments])
+    last = _in_two_visits.admits_directly(arguments)
+    if last is not None and last < 0:
+        return _operations.cross_entropy(_cpu, *arguments, "never")
+    if last == 0:
+        # Half precision would be rounded twice, and could underflow before a loss scale reached it.
+        is_scalable = reduction != "none" and logits.itemsize > 2 and logits.nbytes <= _MOST_EARLY_BYTES
+        chosen = _with_gradient if is_scalable and groups is None else _in_two_visits
+        return chosen.apply(*arguments, chosen.on_cpu)[0], None
+    return _in_two_visits(*arguments)[0], None
