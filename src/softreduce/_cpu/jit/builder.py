@@ -209,7 +209,7 @@ class Variable:
 
 
 class Builder:
-    """The function `i64 name(ptr, i64, i64)`. A loop is a `for` over one of the generators here, and has no `break`."""
+    """The function `i64 name(ptr, i64, i64, i64)`. A loop is a `for` over one of the generators here, and has no `break`."""
 
     def __init__(self) -> None:
         self._head: list[str] = []
@@ -217,10 +217,10 @@ class Builder:
         self._declarations: dict[str, str] = {}
         self._constants: dict[str, Value] = {}
         self._count = 0
-        self.arguments = (Value(self, "%a", "pointer"), Value(self, "%b", "int64"), Value(self, "%c", "int64"))
+        self.arguments = (Value(self, "%a", "pointer"), *[Value(self, f"%{name}", "int64") for name in "bcd"])
 
     def text(self, name: str, result: Value | None) -> str:
-        header = f"define i64 @{name}(ptr %a, i64 %b, i64 %c) nounwind {{"
+        header = f"define i64 @{name}(ptr %a, i64 %b, i64 %c, i64 %d) nounwind {{"
         ending = f"ret {'i64 0' if result is None else result}\n}}"
         return "\n".join([*self._declarations.values(), header, *self._head, *self._body, ending, _UNROLLED])
 

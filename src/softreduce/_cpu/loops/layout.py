@@ -65,6 +65,7 @@ class Layout(NamedTuple):
     task_rows: int  # Rows of the axis that make one part.
     longest: int  # Longer lines are cut
     piece: int  # into pieces of this length.
+    capacity: int  # The most lanes that the steps along one line or piece have together.
 
 
 def choose_direction(format: str, length: int, inner: int, batch: int, is_grouped: bool, stacks: bool) -> Direction:
@@ -153,6 +154,7 @@ def plan_layout(
         task_rows=ceil_div(TASK_WORK, min(columns, inner)),
         longest=longest,
         piece=piece,
+        capacity=lanes * (min(length, max(longest, piece)) // rows + 1),
     )
 
 

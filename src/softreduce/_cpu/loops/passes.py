@@ -5,10 +5,11 @@ import operator
 from collections.abc import Iterator, Sequence
 
 from ..._program import Graph, Level, Node, Role, ancestors, computed_as
-from ..jit.builder import Value
-from ..jit.pointers import first_lanes
+from ..jit.builder import Value, bits_of
+from ..jit.pointers import Pointer, first_lanes
 from ..simd.evaluation import MERGES, Operands, Values, line_values_in
-from .layout import RUN
+from .keeping import is_per_line, repeated_values, values_in_scratch
+from .layout import RUN, STAGED_ROWS
 from .walks import Along, Step, Strip, Walk
 
 _MOST_SKIPPED_LANES = 8  # More lines than this are seldom all unneeded.
@@ -25,6 +26,7 @@ class Passes:
         strips: The operands that have a value for each element.
         input_cell: Where the lines lie in the tables that are read, and `output_cell` in those that are written.
         plane: The distance between the fields of a record.
+        scratch: The address of the thread's memory, and how many elements each kept value may have there.
     """
 
     def __init__(
@@ -37,9 +39,11 @@ class Passes:
         input_cell: Value,
         output_cell: Value,
         plane: Value,
+        scratch: tuple[Value, Value],
     ) -> None:
         self.graph, self.operands, self.walk, self.code = graph, operands, walk, walk.code
         self.strips, self.input_cell, self.output_cell, self.plane = dict(strips), input_cell, output_cell, plane
+        self.scratch = scratch
         self.lines = Values(operands, self._line_leaf)
         self.output_names = [each.operand.name for each in graph.element_outputs]
 
@@ -48,13 +52,14 @@ class Passes:
         is_staged = walk.tile.direction == "transposed" or (walk.tile.is_short and count_passes(graph) > 1)
         if is_staged:
             for name, strip in in_memory.items():
-                self.strips[name] = walk.scratch_for(strip, computed_as(strip.data.format))
+                format = "int32" if strip.data.format == "bool" else computed_as(strip.data.format)
+                self.strips[name] = walk.staged(Pointer.on_stack(self.code, format, STAGED_ROWS * walk.lanes))
                 if name not in self.output_names:
                     walk.stage(self.strips[name], strip)
         is_needed = None
         if graph.needed is not None and walk.line_lanes <= _MOST_SKIPPED_LANES:
             is_needed = self.lines[graph.needed].any()
-        self.kept = self._kept_exponential()
+        self.kept = self._places_to_keep()
         for depth, folds in enumerate(graph.passes()):
             self._fold(folds, depth, walk.length if is_needed is None else is_needed.select(walk.length, 0))
         self._write_lines()
@@ -69,29 +74,22 @@ class Passes:
         cell = walk.column if operand.role is Role.PER_CHANNEL else self.input_cell + operand.field * self.plane
         return (self.operands.pointers[operand.name] + cell).load(walk.line_lanes, walk.columns)
 
-    def _kept_exponential(self) -> Node | None:
-        """Returns an exponential of the last fold's pass that can wait in the output, to be scaled there.
-
-        Half precision would round it, and in short groups, loading it back would stall on its store.
-        """
-        graph = self.graph
-        if not graph.folds or len(graph.element_outputs) != 1 or self.walk.tile.is_grouped:
-            return None
-        result, format = graph.element_outputs[0].value, self.strips[self.output_names[0]].data.format
-        for node in ancestors([each.arguments[0] for each in graph.passes()[-1]], _is_per_line):
-            if node.op == "exp" and node.level is Level.ELEMENT and node.dtype == format:
-                rest = ancestors([result], lambda each, kept=node: each is kept or _is_per_line(each))  # type: ignore[misc]
-                # The output may be the input, which is then gone.
-                if node in rest and not any(each.op == "input" and each.level is Level.ELEMENT for each in rest):
-                    return node
-        return None
+    def _places_to_keep(self) -> dict[Node, Strip]:
+        walk, (address, capacity), places = self.walk, self.scratch, {}
+        for node in values_in_scratch(self.graph, walk.tile.is_grouped):
+            places[node] = walk.staged(Pointer.at(address, node.dtype))
+            address += capacity * (bits_of(node.dtype) // 8)
+        for node in repeated_values(self.graph):
+            if node not in places:
+                places[node] = self.strips[self.output_names[0]]
+        return places
 
     def _hoisted(self, roots: Sequence[Node]) -> dict[Node, Value]:
         """Computes what the roots need of each line, ahead of the loop."""
         walk = self.walk
         return {each: walk.spread(self.lines.vector(each, walk.line_lanes)) for each in line_values_in(roots)}
 
-    def _elements(self, step: Step, known: dict[Node, Value]) -> Values:
+    def _elements(self, step: Step, known: dict[Node, Value], depth: int) -> Values:
         def leaf(node: Node) -> Value:
             if node.op == "position":
                 return self.walk.position(step, node.dtype)
@@ -99,7 +97,12 @@ class Passes:
                 return self.walk.per_position(self.operands.pointers[node.operand.name], step)
             return self.walk.read(self.strips[node.operand.name], step).to(node.dtype)
 
-        return Values(self.operands, leaf, known)
+        kept = {
+            each: self.walk.read(at, step)
+            for each, at in self.kept.items()
+            if repeated_values(self.graph)[each] < depth
+        }
+        return Values(self.operands, leaf, known | kept)
 
     def _fold(self, folds: list[Node], depth: int, length: Value) -> None:
         code, walk = self.code, self.walk
@@ -115,16 +118,17 @@ class Passes:
         for first, last in self._runs(length, bool(in_runs)):
             runs = totals | {each: code.variable(0, each.dtype, walk.lanes) for each in in_runs}
             for step in walk.steps(first, last):
-                elements, is_inside = self._elements(step, known), walk.is_inside(step)
+                elements, is_inside = self._elements(step, known, depth), walk.is_inside(step)
                 for name, strip in self.strips.items():
                     if depth == 0:
                         walk.look_ahead(strip, step)
-                    elif is_last and not (self.kept and name in self.output_names):
+                    elif is_last and not any(strip is each for each in self.kept.values()):
                         walk.fetch_next(strip, step)
                 for each, total in runs.items():
                     total.value = self._merged(each, elements, total.value, is_inside)
-                if is_last and self.kept:
-                    walk.write(self.strips[self.output_names[0]], step, elements[self.kept])
+                for each, strip in self.kept.items():
+                    if repeated_values(self.graph)[each] == depth:
+                        walk.write(strip, step, elements.vector(each, walk.lanes))
             for each in in_runs:
                 totals[each].value += runs[each].value
         for each, total in totals.items():
@@ -178,9 +182,7 @@ class Passes:
         if self.graph.needed is not None and walk.line_lanes == 1:  # Only a line that is needed gets here.
             known[self.graph.needed] = self.code.convert(True, "bool")
         for step in walk.steps(0, walk.length):
-            elements = self._elements(step, known)
-            if self.kept:
-                elements.known[self.kept] = walk.read(self.strips[self.output_names[0]], step)
+            elements = self._elements(step, known, self.graph.depth)
             for strip in self.strips.values() if not self.graph.folds else ():
                 walk.look_ahead(strip, step)
             values = [elements.vector(each.value, walk.lanes) for each in outputs]
@@ -193,10 +195,6 @@ class Passes:
                 self.walk.write(self.strips[operand.name], step, self.code.convert(0, node.dtype, self.walk.lanes))
 
 
-def _is_per_line(node: Node) -> bool:
-    return node.level is not Level.ELEMENT
-
-
 def _is_zero(node: Node) -> bool:
     return node.op == "constant" and node.attribute == 0
 
@@ -207,8 +205,6 @@ def _single_position(fold: Node) -> Node | None:
     if not (fold.op == "sum" and term.op == "where" and term.arguments[0].op == "eq" and _is_zero(term.arguments[2])):
         return None
     position, place = term.arguments[0].arguments
-    leaves = [
-        each for each in ancestors([term.arguments[1]], _is_per_line) if not (each.arguments or _is_per_line(each))
-    ]
+    leaves = [each for each in ancestors([term.arguments[1]], is_per_line) if not (each.arguments or is_per_line(each))]
     reads_only_elements = all(each.op == "input" and each.operand.role is Role.ELEMENTS for each in leaves)
     return place if position.op == "position" and place.level is Level.LINE and reads_only_elements else None

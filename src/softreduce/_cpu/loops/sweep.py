@@ -16,6 +16,7 @@ from ..partitions import CheckedGroups, order_format
 from ..runtime import memory
 from ..simd.evaluation import element_inputs
 from .call import Call, Named, add_tables, tables_of
+from .keeping import scratch_bytes
 from .layout import Layout, plan_layout
 from .pieces import Hubs, find_hubs, whole_groups
 from .sweep_kernel import sweep_kernel
@@ -37,12 +38,15 @@ class _Launch:
         geometry, used = layout.geometry, [names.index(name) for name in element_inputs(graph)]
         leading = layout.leading[:, [0, *[1 + at for at in used]]].copy() if geometry.leading_axes else layout.leading
         plane, strides = layout.outer * geometry.size * geometry.inner, [x for at in used for x in layout.strides[at]]
-        self._fixed = (*geometry, leading, plane, int(writes_pieces), *strides)
+        self._fixed = (*geometry, leading, plane, int(writes_pieces), layout.capacity, *strides)
+        self._scratch_bytes = layout.capacity * scratch_bytes(graph, layout.tile.is_grouped)
         self._kernel, self._operands = sweep_kernel(graph, layout.tile), getter(graph)
         self._tasks, self._work = layout.tasks, layout.outer * (geometry.length + geometry.size) * geometry.inner
 
     def run(self, operands: Named, like: Array, lines: tuple[Any, ...], parts: int) -> None:
-        self._kernel.run(self._tasks * parts, self._work, like, self._fixed + lines + self._operands(operands))
+        self._kernel.run(
+            self._tasks * parts, self._work, like, self._fixed + lines + self._operands(operands), self._scratch_bytes
+        )
 
 
 class Merge:

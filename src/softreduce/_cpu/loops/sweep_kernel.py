@@ -10,6 +10,7 @@ from ..jit.pointers import Pointer
 from ..runtime.kernel import Kernel, kinds_of
 from ..simd.evaluation import Operands, element_inputs
 from ..simd.widths import MOST_REGISTERS
+from .keeping import values_in_scratch
 from .layout import Geometry, Tile
 from .passes import Passes
 from .pieces import PIECES_KINDS, Piece, PiecesOfTask
@@ -37,14 +38,17 @@ def sweep_kernel(graph: Graph, tile: Tile) -> Kernel:
     """Returns the kernel, whose arguments are, in order:
 
     - the `Geometry`, the leading axes, the distance between a record's fields, whether the outputs have a row for each
-      piece, and the two strides of each input that has a value for each element;
+      piece, the layout's capacity, and the two strides of each input that has a value for each element;
     - for groups, the `Pieces` and any order; for a whole axis, the pieces' length, number, and number in a task;
     - the graph's operands.
     """
-    fixed = [*["int"] * len(Geometry._fields), "int64", "int", "int", *["int"] * (2 * len(element_inputs(graph)))]
+    fixed = [*["int"] * len(Geometry._fields), "int64", *["int"] * 3, *["int"] * (2 * len(element_inputs(graph)))]
     lines = [*PIECES_KINDS, *filter(None, [tile.order])] if tile.is_grouped else ["int"] * 3
     return Kernel(
-        f"sweep {tile} {graph.text}", [*fixed, *lines, *kinds_of(graph)], functools.partial(_write, graph, tile)
+        f"sweep {tile} {graph.text}",
+        [*fixed, *lines, *kinds_of(graph)],
+        functools.partial(_write, graph, tile),
+        has_scratch=bool(values_in_scratch(graph, tile.is_grouped)),
     )
 
 
@@ -55,13 +59,14 @@ def _write(graph: Graph, tile: Tile, code: Builder, task: Value, *given: Any) ->
         return [next(arguments) for _ in range(count)]
 
     shape: Any = Geometry(*take(len(Geometry._fields)))
-    leading, plane, writes_pieces = take(3)
+    leading, plane, writes_pieces, capacity = take(4)
     strides = {name: take(2) for name in element_inputs(graph)}
     pieces = (
         PiecesOfTask(code, *take(len(PIECES_KINDS))) if tile.is_grouped else _AxisPieces(code, shape.length, *take(3))
     )
     order = next(arguments) if tile.order else None
-    operands = Operands(code, graph, arguments)
+    operands = Operands(code, graph, take(len(graph.operands)))
+    scratch = next(arguments, capacity), capacity
 
     left, task = task % shape.column_tasks * shape.column_span, task // shape.column_tasks
     part, task = task % pieces.tasks, task // pieces.tasks
@@ -92,7 +97,7 @@ def _write(graph: Graph, tile: Tile, code: Builder, task: Value, *given: Any) ->
                 written = (writes_pieces != 0).select(outer * pieces.total + piece.number, line)
                 walk = WALKS[tile.direction](code, tile, Lines(piece.start, piece.length, column, columns, order))
                 cells = {"input_cell": line * shape.inner + column, "output_cell": written * shape.inner + column}
-                Passes(graph, operands, walk, strips, **cells, plane=plane).write()
+                Passes(graph, operands, walk, strips, **cells, plane=plane, scratch=scratch).write()
 
 
 def _skip_leading_axes(code: Builder, data: list[Pointer], leading: Pointer, axes: Value, lead: Value) -> list[Pointer]:

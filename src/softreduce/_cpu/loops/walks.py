@@ -9,7 +9,7 @@ from ..jit.pointers import Pointer, first_lanes
 from ..partitions import ORDER_PADDING
 from ..simd import rows as shuffles
 from ..simd.widths import MOST_REGISTERS, rows_in
-from .layout import STAGED_ROWS, Tile
+from .layout import Tile
 
 _CACHED = 2**16
 
@@ -20,7 +20,7 @@ class Strip(NamedTuple):
     data: Pointer  # Row 0 of the axis, in the first line.
     line_stride: Value
     row_stride: Value
-    is_staged: bool = False  # It lies in scratch memory, one whole vector for each row.
+    is_staged: bool = False  # It lies in scratch memory, one whole vector for each step.
 
 
 class Step(NamedTuple):
@@ -66,14 +66,20 @@ class Walk:
 
     def read(self, strip: Strip, step: Step) -> Value:
         if strip.is_staged:
-            return (strip.data + step.row * self.lanes).load(self.lanes)
+            return (strip.data + step.row // self.rows * self.lanes).load(self.lanes)
+        return self._read_memory(strip, step)
+
+    def _read_memory(self, strip: Strip, step: Step) -> Value:
         return (strip.data + self._row(step.row) * strip.row_stride).load(self.lanes, self.columns)
 
     def write(self, strip: Strip, step: Step, value: Value) -> None:
         if strip.is_staged:
-            (strip.data + step.row * self.lanes).store(value)
+            (strip.data + step.row // self.rows * self.lanes).store(value)
         else:
-            (strip.data + self._row(step.row) * strip.row_stride).store(value, self.columns)
+            self._write_memory(strip, step, value)
+
+    def _write_memory(self, strip: Strip, step: Step, value: Value) -> None:
+        (strip.data + self._row(step.row) * strip.row_stride).store(value, self.columns)
 
     def position(self, step: Step, dtype: str) -> Value:
         return self._row(step.row).to(dtype)
@@ -108,12 +114,11 @@ class Walk:
     def fetch_next(self, strip: Strip, step: Step) -> None:
         """Asks for the line that follows in memory, so that it arrives while this one is being computed."""
 
-    def scratch_for(self, strip: Strip, dtype: str) -> Strip:
-        """Columns are copied because their strides are often powers of two, and would evict one another."""
-        memory = Pointer.on_stack(self.code, "int32" if dtype == "bool" else dtype, STAGED_ROWS * self.lanes)
-        return strip._replace(data=memory, is_staged=True)
+    def staged(self, memory: Pointer) -> Strip:
+        return Strip(memory, line_stride=self.length, row_stride=self.length, is_staged=True)
 
     def stage(self, scratch: Strip, strip: Strip) -> None:
+        """Columns are copied because their strides are often powers of two, and would evict one another."""
         for step in self.steps(0, self.length):
             self.look_ahead(strip, step)
             self.write(scratch, step, self.read(strip, step))
@@ -197,12 +202,12 @@ class Along(Walk):
     def _ordered_rows(self, step: Step) -> list[Value]:
         return [self._row(step.row + k) for k in shuffles.clamped(step.rows, self.rows)]
 
-    def read(self, strip: Strip, step: Step) -> Value:
+    def _read_memory(self, strip: Strip, step: Step) -> Value:
         if self.order is not None:
             return shuffles.load_rows(strip.data, self._ordered_rows(step), self.width, self.lanes)
         return (strip.data + self._row(step.row) * self.width).load(self.lanes, self._count(step), is_often_short=True)
 
-    def write(self, strip: Strip, step: Step, value: Value) -> None:
+    def _write_memory(self, strip: Strip, step: Step, value: Value) -> None:
         if self.order is not None:
             shuffles.store_rows(strip.data, self._ordered_rows(step), self.width, value)
         else:
@@ -252,11 +257,11 @@ class Stacked(Along):
     def is_inside(self, step: Step) -> Value | None:
         return None if step.rows is None else self._spread_rows(first_lanes(self.code, step.rows, self.rows))
 
-    def read(self, strip: Strip, step: Step) -> Value:
+    def _read_memory(self, strip: Strip, step: Step) -> Value:
         places = [strip.data + (k * strip.line_stride + step.row) for k in self._lines]
         return shuffles.join([place.load(self.rows, step.rows, is_often_short=True) for place in places])
 
-    def write(self, strip: Strip, step: Step, value: Value) -> None:
+    def _write_memory(self, strip: Strip, step: Step, value: Value) -> None:
         for k in reversed(range(MOST_REGISTERS)):  # Backwards, so that the last line overwrites its repetitions.
             place = strip.data + (self._lines[k] * strip.line_stride + step.row)
             place.store(value.shuffle(range(k * self.rows, (k + 1) * self.rows)), step.rows, is_often_short=True)

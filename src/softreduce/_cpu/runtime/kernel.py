@@ -18,6 +18,7 @@ TASK_WORK = 2**13  # Elements in a task: few enough to share out evenly, and eno
 
 Argument = Value | Pointer
 
+_CACHE_LINE = 64
 _NUMBERS = {"int": frames.INTEGER, "float": frames.FLOAT}
 
 
@@ -30,9 +31,13 @@ class Kernel:
     Args:
         description: Tells what `write` writes from what any other call does, given the kinds.
         kinds: For each argument "int", "float", or the format of an array, which arrives as a `Pointer`.
+        has_scratch: `write` takes one more argument, the address of memory that belongs to its thread.
     """
 
-    def __init__(self, description: str, kinds: Sequence[str], write: Callable[..., object]) -> None:
+    def __init__(
+        self, description: str, kinds: Sequence[str], write: Callable[..., object], *, has_scratch: bool = False
+    ) -> None:
+        kinds = [*kinds, *["int8", "int"] * has_scratch]
         assert len(kinds) <= frames.MOST_ARGUMENTS
 
         def write_entry(code: Builder) -> None:
@@ -42,19 +47,26 @@ class Kernel:
                 arguments.append(
                     word if kind == "int" else word.bitcast() if kind == "float" else Pointer.at(word, kind)
                 )
-            for task in code.range(*code.arguments[1:]):
+            first, last, rank = code.arguments[1:]
+            if has_scratch:
+                start = frame[len(kinds) - 2] + rank * frame[len(kinds) - 1]
+                arguments[-2:] = [(start + (_CACHE_LINE - 1)) & -_CACHE_LINE]
+            for task in code.range(first, last):
                 write(code, task, *arguments)
 
         entry = compiler.load(f"{description} {list(kinds)}", write_entry)
         self._header = frames.header_of(entry, bytes(_NUMBERS.get(kind, frames.MEMORY) for kind in kinds))
         self._launch = frames.launcher()
 
-    def run(self, tasks: int, work: int, like: Array, arguments: tuple[object, ...]) -> None:
+    def run(self, tasks: int, work: int, like: Array, arguments: tuple[object, ...], scratch_bytes: int = 0) -> None:
         """Runs the tasks, which touch about `work` elements in all. The kind of `like` decides the thread count."""
-        crew = ALONE
+        threads, crew = 1, ALONE
         if tasks > 1 and work >= 2 * WORK_PER_THREAD:
             on_tensors = not isinstance(like, np.ndarray)
-            crew = crew_of(threads_for(work, on_tensors), on_tensors)
+            crew = crew_of(threads := threads_for(work, on_tensors), on_tensors)
+        if scratch_bytes:
+            spacing = scratch_bytes + 2 * _CACHE_LINE
+            arguments += np.empty(threads * spacing, np.int8), spacing
         self._launch(self._header, tasks, crew, arguments)
 
 

@@ -42,11 +42,11 @@ def _load(write: Callable[[Builder], None]) -> int:
 
 
 def share_tasks(code: Builder, *, crew: Pointer, entry: Value, frame: Pointer, tasks: Value) -> None:
-    """Calls the C function `entry(frame, first, last)` on the crew's threads, for ranges that cover the tasks."""
+    """Calls the C function `entry(frame, first, last, rank)` on the crew's threads, for ranges of all the tasks."""
     threads = crew[_THREADS]
     for is_alone in code.branches(threads == 1):
         if is_alone:
-            code.call(entry, [frame.address, tasks.like(0), tasks], None)
+            code.call(entry, [frame.address, tasks.like(0), tasks, tasks.like(0)], None)
             continue
         words = _SPACING * (threads + 2)
         job = Pointer(code.emit(f"alloca i64, {words}", "pointer"), "int64")
@@ -76,7 +76,7 @@ def _work(code: Builder) -> None:
         for _ in code.repeat_while(lambda: first.value < stop):  # noqa: B023
             for position in code.range(0, worker_count):  # Each time, since another caller may have let a worker go.
                 _offer(Pointer.at(crew[_WORKERS + position]), job, crew[_PATIENCE])
-            code.call(job[_ENTRY], [job[_FRAME], first.value, (first.value + grain).minimum(stop)], None)
+            code.call(job[_ENTRY], [job[_FRAME], first.value, (first.value + grain).minimum(stop), rank], None)
             first.value = start + claimed.fetch_add(grain)
     for position in code.range(0, worker_count):
         _dismiss(Pointer.at(crew[_WORKERS + position]), job)

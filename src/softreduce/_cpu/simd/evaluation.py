@@ -10,7 +10,6 @@ from ..jit.pointers import Pointer
 from . import elementary
 from .rows import join
 
-_SMALLEST_NORMAL = 2.0**-1022
 _EXPONENT_BITS, _EXPONENT_OF_ONE = 2047 << 52, 1023 << 52
 
 _OPERATIONS: dict[str, Callable[..., Value]] = {
@@ -34,7 +33,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
 
 def _multiply(term: Value, total: Value) -> Value:
     product = term * total
-    return (product.intrinsic("fabs") < _SMALLEST_NORMAL).select(0, product) if product.is_float else product
+    return ((product.bitcast() & _EXPONENT_BITS) != 0).select(product, 0) if product.is_float else product
 
 
 def _multiply_mantissas(term: Value, total: Value) -> Value:
