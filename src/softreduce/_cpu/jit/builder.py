@@ -209,7 +209,7 @@ class Variable:
 
 
 class Builder:
-    """The function `i64 name(ptr, i64, i64, i64)`. A loop is a `for` over one of the generators here, and has no `break`."""
+    """The function `i64 name(ptr, i64, i64, i64)`. A loop is a `for` over a generator here, and has no `break`."""
 
     def __init__(self) -> None:
         self._head: list[str] = []

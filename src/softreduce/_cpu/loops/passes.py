@@ -119,7 +119,7 @@ class Passes:
             runs = totals | {each: code.variable(0, each.dtype, walk.lanes) for each in in_runs}
             for step in walk.steps(first, last):
                 elements, is_inside = self._elements(step, known, depth), walk.is_inside(step)
-                for name, strip in self.strips.items():
+                for strip in self.strips.values():
                     if depth == 0:
                         walk.look_ahead(strip, step)
                     elif is_last and not any(strip is each for each in self.kept.values()):

@@ -18,7 +18,7 @@ _BUFFER_WORDS = 16  # Room for a Py_buffer, whose first field is the address.
 
 
 def header_of(entry: int, kinds: bytes) -> bytes:
-    """Describes the C function `entry(frame, first_task, last_task, rank)`, whose frame has 8 bytes for each argument."""
+    """Describes the C function `entry(frame, first, last, rank)`, whose frame has 8 bytes for each argument."""
     return struct.pack("P", entry) + kinds
 
 
