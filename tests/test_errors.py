@@ -121,3 +121,24 @@ def test_calls(kind, call, error, message):
 def test_other_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("bad", [-1, 7, 2**40])
+@pytest.mark.parametrize("place", [600, 40_000, 70_000])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda index: sr.group_reduce(np.ones(len(index)), index, size=7),
+        lambda index: sr.group_reduce(np.ones((len(index), 30)), index, size=7),
+        lambda index: sr.group_reduce(np.ones((len(index), 0)), index, size=7),
+        lambda index: sr.group_softmax(torch.ones(len(index), 3), torch.tensor(index), size=7),
+        lambda index: sr.group_gather(np.ones(7), index),
+        lambda index: sr.group_gather(np.ones((7, 30)), index),
+        lambda index: sr.balanced_weights(index, 7),
+    ],
+)
+def test_a_long_index_that_a_kernel_checks_as_it_reads(call, place, bad):
+    index = np.arange(70_001) % 7
+    index[place] = bad
+    with pytest.raises(IndexError, match=rf"\[{place}\] is {bad}"):
+        call(index)

@@ -172,7 +172,7 @@ def assign(out: np.ndarray, value: np.ndarray) -> None:
 
 
 def check(groups: Partition) -> None:
-    _cpu.plan_of(groups)
+    _cpu.plan_of(groups).check()
 
 
 def index_of(groups: Partition) -> np.ndarray:

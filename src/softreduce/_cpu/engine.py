@@ -135,6 +135,10 @@ def run(
     sources = source and plan_of(source)
     if recipe.loop:
         recipe.loop.run(operands, like, lines, sources)
+    if lines:
+        lines.check()  # Some loops never read the index.
+    if sources:
+        sources.check()
     for name in recipe.flags:
         if operands[name][0]:
             if name == REFUSED.name:

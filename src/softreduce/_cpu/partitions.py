@@ -14,6 +14,7 @@ from .sorting import ROWS_PER_TASK
 
 ORDER_PADDING = 16  # How far ahead ordered rows are fetched.
 
+_GLANCE = 512  # Rows that nearly always show that an index is unsorted.
 _NO_COPY = np.empty(0, np.int32)
 
 
@@ -29,9 +30,15 @@ class Segments(NamedTuple):
 
 
 class CheckedGroups:
-    """A partition whose values are safe to follow. Each other form of it is derived on first use, and then kept."""
+    """A partition whose values are safe to follow. Each other form of it is derived on first use, and then kept.
 
-    def __init__(self, source: Array, is_pointer: bool, size: int, length: int, is_sorted: bool) -> None:
+    With `unchecked_as`, the argument's name, the values of an index are checked only when they are first needed.
+    """
+
+    def __init__(
+        self, source: Array, *, is_pointer: bool, size: int, length: int, is_sorted: bool, unchecked_as: str = ""
+    ) -> None:
+        self._unchecked_as = unchecked_as
         self.size, self.length, self.is_sorted = size, length, is_sorted
         self.outline = (size, length, is_sorted)  # All that the plan of a loop depends on.
         self._like = source
@@ -39,7 +46,22 @@ class CheckedGroups:
         self._segments = Segments(memory.as_array(source).astype(np.int64, copy=False), None) if is_pointer else None
         self._counts: np.ndarray | None = None
 
+    def unchecked_index(self) -> tuple[Array, bool]:
+        """For a kernel that can check the index as it reads it. If it must, `finish_check` takes its finding."""
+        return (self._index, True) if self._unchecked_as else (self.index(), False)
+
+    def finish_check(self, *, is_bad: bool) -> None:
+        if is_bad:
+            _errors.check_range(memory.as_array(self._index), self.size, self._unchecked_as)
+        self._unchecked_as = ""
+
+    def check(self) -> None:
+        if self._unchecked_as:
+            low, high, _ = _survey(self._index)
+            self.finish_check(is_bad=low < 0 or high >= self.size)
+
     def index(self) -> Array:
+        self.check()
         if self._index is None:
             index = np.empty(self.length, np.int32 if self.size < 2**31 else np.int64)
             span = ceil_div(ROWS_PER_TASK * self.size + 1, self.length + self.size + 1)
@@ -71,6 +93,7 @@ class CheckedGroups:
         return Segments(ptr, None)
 
     def _count_chunks(self) -> np.ndarray:
+        self.check()
         # Counts and a stable sort come out the same for any number of chunks.
         chunks = min(self.length // (2 * self.size + ROWS_PER_TASK), 16) or 1
         if chunks > 1:
@@ -91,9 +114,9 @@ class CheckedGroups:
         return Segments(ptr, order)
 
 
-def _survey(ids: Array, copy: Array = None) -> tuple[int, int, bool]:
+def _survey(ids: Array, copy: Array = None, length: int | None = None) -> tuple[int, int, bool]:
     """Returns the lowest and highest of contiguous ids, and whether they are sorted."""
-    length = ids.shape[0]
+    length = ids.shape[0] if length is None else length
     if length == 0:
         return 0, -1, True
     tasks = ceil_div(length, ROWS_PER_TASK)
@@ -106,20 +129,23 @@ def _survey(ids: Array, copy: Array = None) -> tuple[int, int, bool]:
 
 def _check_index(index: Array, size: int | None, name: str, copies: bool = False) -> CheckedGroups:
     index = memory.contiguous(index)
+    length = index.shape[0]
+    if size and not copies and length > 4 * ROWS_PER_TASK and not _survey(index, length=_GLANCE)[2]:
+        return CheckedGroups(index, is_pointer=False, size=size, length=length, is_sorted=False, unchecked_as=name)
     copy = memory.empty(index, index.shape, "int32") if copies else None
     low, high, is_sorted = _survey(index, copy)
     if low < 0 or (size is not None and high >= size):
         _errors.check_range(memory.as_array(index), size, name)
     if size is None:
         size = high + 1
-        _errors.check_inferred_size(size, index.shape[0], name)
+        _errors.check_inferred_size(size, length, name)
     if copies:
         index = copy if high < 2**31 else index + 0
-    return CheckedGroups(index, False, size, index.shape[0], is_sorted)
+    return CheckedGroups(index, is_pointer=False, size=size, length=length, is_sorted=is_sorted)
 
 
 def plan_of(groups: Partition) -> CheckedGroups:
-    """Checks the partition on first use."""
+    """Starts to check the partition on first use."""
     if groups.plan is None:
         if groups.index is not None:
             groups.plan = _check_index(groups.index, groups.size, groups.name)
@@ -127,13 +153,13 @@ def plan_of(groups: Partition) -> CheckedGroups:
             ptr = memory.contiguous(groups.ptr)
             if _survey(ptr) != (0, groups.length, True):
                 _errors.check_ptr(memory.as_array(ptr), groups.length)
-            groups.plan = CheckedGroups(ptr, True, groups.size, groups.length, True)
+            groups.plan = CheckedGroups(ptr, is_pointer=True, size=groups.size, length=groups.length, is_sorted=True)
     return groups.plan
 
 
 def partition(index: Array, size: int | None, name: str, copies: bool = False) -> Partition:
-    """Returns a checked partition; by default, of as many groups as the index implies. It may hold its own copy."""
+    """Returns a planned partition; by default, of as many groups as the index implies. It may hold its own copy."""
     plan = _check_index(index, size, name, copies)
-    groups = Partition(plan.index(), None, plan.size, plan.length, name)
+    groups = Partition(plan.unchecked_index()[0], None, plan.size, plan.length, name)
     groups.plan = plan
     return groups

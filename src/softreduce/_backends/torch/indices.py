@@ -191,6 +191,8 @@ def check(groups: Partition) -> None:
     if groups.plan is None and not is_traced(getattr(groups, form)):
         setattr(groups, form, admit(getattr(groups, form), groups.name))
         _cpu.plan_of(groups)
+    if groups.plan is not None:
+        groups.plan.check()
 
 
 def index_of(groups: Partition) -> Tensor:

@@ -1,6 +1,8 @@
 """What a loop is planned from, and what it is then called with."""
 
 import functools
+import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -46,3 +48,14 @@ def tables_of(graph: Graph) -> list[tuple[str, str]]:
 def add_tables(operands: Named, tables: list[tuple[str, str]], cells: int) -> None:
     for name, format in tables:
         operands[name] = np.empty(cells, format)
+
+
+@functools.cache
+def picker(names: tuple[str, ...]) -> Callable[[Named], tuple[Any, ...]]:
+    return operator.itemgetter(*names) if len(names) > 1 else lambda operands: (operands[names[0]],)
+
+
+@functools.cache
+def getter(graph: Graph) -> Callable[[Named], tuple[Any, ...]]:
+    """Returns a function that picks a kernel's operands, in its order."""
+    return picker(tuple(each.name for each in graph.operands))

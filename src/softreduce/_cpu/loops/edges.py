@@ -20,10 +20,10 @@ from ..runtime.kernel import TASK_WORK, Kernel, kinds_of
 from ..simd.evaluation import MERGES, Operands, Values, line_values_in
 from ..simd.rows import fold_within_rows, stretch
 from ..simd.widths import MOST_REGISTERS, register_lanes
-from .call import Call, Named, add_tables, tables_of
+from .call import Call, Named, add_tables, getter, tables_of
 from .layout import RUN
 from .pieces import PIECES_KINDS, Piece, Pieces, PiecesOfTask, find_hubs, whole_groups
-from .sweep import getter, merge_hubs
+from .sweep import merge_hubs
 
 _LONGEST, _PIECE = RUN * RUN, 16 * RUN
 _MOST_TASKS = 512

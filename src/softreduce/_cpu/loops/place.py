@@ -9,8 +9,7 @@ from ..jit.builder import Builder, Value
 from ..jit.pointers import Pointer
 from ..runtime.kernel import TASK_WORK, Kernel, kinds_of
 from ..simd.widths import register_lanes
-from .call import Call, Named
-from .sweep import getter
+from .call import Call, Named, getter
 
 _CLEARED_PER_TASK = 8 * TASK_WORK
 

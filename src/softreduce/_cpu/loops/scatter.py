@@ -22,8 +22,8 @@ from ..runtime.kernel import Kernel, kinds_of
 from ..runtime.threads import threads_for
 from ..simd.evaluation import MERGES, Operands, Values, element_inputs
 from ..simd.widths import register_lanes
-from .call import Call, Named
-from .sweep import Sweep, getter
+from .call import Call, Named, getter
+from .sweep import Sweep
 
 SAMPLES = 128
 _RUN = 128  # Rows that a float32 sum may take before it moves on to float64.

@@ -5,8 +5,6 @@ that `split` makes of the graph.
 """
 
 import functools
-import operator
-from collections.abc import Callable
 from typing import Any
 
 from ..._program import Graph, split, split_after_folds
@@ -15,20 +13,13 @@ from ..._types import Array
 from ..partitions import CheckedGroups, order_format
 from ..runtime import memory
 from ..simd.evaluation import element_inputs
-from .call import Call, Named, add_tables, tables_of
+from .call import Call, Named, add_tables, getter, tables_of
 from .keeping import scratch_bytes
 from .layout import Layout, plan_layout
 from .pieces import Hubs, find_hubs, whole_groups
 from .sweep_kernel import sweep_kernel
 
 _MANY_GROUPS = 256
-
-
-@functools.cache
-def getter(graph: Graph) -> Callable[[Named], tuple[Any, ...]]:
-    """Returns a function that picks a kernel's operands, in its order."""
-    names = [each.name for each in graph.operands]
-    return operator.itemgetter(*names) if len(names) > 1 else lambda operands: (operands[names[0]],)
 
 
 class _Launch:

@@ -16,8 +16,6 @@ from .threads import WORK_PER_THREAD, threads_for
 
 TASK_WORK = 2**13  # Elements in a task: few enough to share out evenly, and enough to hide the cost of a claim.
 
-Argument = Value | Pointer
-
 _CACHE_LINE = 64
 _NUMBERS = {"int": frames.INTEGER, "float": frames.FLOAT}
 
@@ -41,7 +39,7 @@ class Kernel:
         assert len(kinds) <= frames.MOST_ARGUMENTS
 
         def write_entry(code: Builder) -> None:
-            frame, arguments = Pointer(code.arguments[0], "int64"), list[Argument]()
+            frame, arguments = Pointer(code.arguments[0], "int64"), list[Value | Pointer]()
             for at, kind in enumerate(kinds):
                 word = frame[at]
                 arguments.append(

@@ -2,13 +2,15 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ..._program import Graph, Level, Node, Role, ancestors
 from ..jit.builder import Builder, Value
 from ..jit.pointers import Pointer
 from . import elementary
 from .rows import join
+
+Argument = Value | Pointer
 
 _EXPONENT_BITS, _EXPONENT_OF_ONE = 2047 << 52, 1023 << 52
 
@@ -53,9 +55,10 @@ MERGES: dict[str, Callable[[Value, Value], Value]] = {
 class Operands:
     """A kernel's operands by name, and the values that are the same in the whole call."""
 
-    def __init__(self, code: Builder, graph: Graph, arguments: Iterable[Value | Pointer]) -> None:
-        self.code = code
-        named = dict(zip([each.name for each in graph.operands], arguments, strict=True))
+    def __init__(self, code: Builder, graph: Graph, arguments: Sequence[Argument] | dict[str, Argument]) -> None:
+        """Takes the arguments by name, or in the order of the graph's operands."""
+        self.code, names = code, [each.name for each in graph.operands]
+        named = arguments if isinstance(arguments, dict) else dict(zip(names, arguments, strict=True))
         self.pointers = {name: each for name, each in named.items() if isinstance(each, Pointer)}
 
         def leaf(node: Node) -> Value:
