@@ -49,9 +49,6 @@ class Engine(Protocol):
     def counts(self, groups: Partition) -> Array:
         """Returns the number of rows in each group, as an operand."""
 
-    def checked_ids(self, ids: Array, classes: int, ignore_index: int) -> Array:
-        """Returns class ids that are in range or ignored. An engine that raises `RefusedError` need not look."""
-
 
 def signature_of(program: Program, arguments: Mapping[str, Any]) -> list[object]:
     """Returns all that a plan can depend on, but for the shape of the data. Every call pays for this."""

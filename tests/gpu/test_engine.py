@@ -66,7 +66,7 @@ def test_elementary_functions(kind, engine, dtype, highest, slack):
 @pytest.mark.parametrize("bad", [-1, 2, 2**32])
 def test_bad_ids_fail_an_assertion(kind, engine, bad):
     x, ids = kind.make(np.ones((2, 2))), kind.make([0, bad])
-    with pytest.raises(RuntimeError, match="target holds a value outside"):
+    with pytest.raises(RuntimeError, match="target holds a value that is neither"):
         sr.cross_entropy(x, ids)
     with pytest.raises(RuntimeError, match="groups holds a value outside"):
         engine.counts(Partition(ids, None, 2, 2))

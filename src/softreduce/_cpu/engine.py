@@ -150,7 +150,3 @@ def run(
 
 def counts(groups: Partition) -> Array:
     return plan_of(groups).counts()
-
-
-def checked_ids(ids: Array, classes: int, ignore_index: int) -> Array:
-    return ids

@@ -2,4 +2,4 @@
 
 from .engine import empty, run
 from .kernels import launch_nothing
-from .partitions import checked_ids, counts, sort_index
+from .partitions import counts, sort_index

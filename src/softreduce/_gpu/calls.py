@@ -9,7 +9,22 @@ import torch
 from torch import Tensor
 
 from .._engine import remember, result_shape, signature_of
-from .._program import Format, Graph, Program, Role, Tracing, flattened, graph_of, split_at_totals
+from .._program import (
+    REFUSED,
+    Format,
+    Graph,
+    Node,
+    Operand,
+    Output,
+    Program,
+    Role,
+    Symbol,
+    TracedLine,
+    Tracing,
+    flattened,
+    graph_of,
+    split_at_totals,
+)
 from .._shapes import around, resized
 from .._types import FORMATS
 from . import tiles
@@ -17,6 +32,7 @@ from .kernels import kernel_of
 from .layouts import Strided, Variant, strides_of, unit_of, vector_operands
 from .partitions import index_format
 
+ACCEPTED = "accepted"
 LONGEST_INT32_AXIS = 2**31 - 2**20  # The last tile reaches past the end.
 
 
@@ -166,6 +182,12 @@ class Bound(NamedTuple):
 _bound: dict[tuple[object, ...], Bound] = {}
 
 
+def _accepted(is_refused: Node) -> Output:
+    """One boolean for the whole call, which PyTorch can assert without a wait."""
+    refusals = TracedLine(Tracing()).total(Symbol(is_refused).to("float32"))
+    return Output(Operand(ACCEPTED, Role.SCALAR, "bool"), (refusals == 0).node)
+
+
 def bind(program: Program, arguments: Mapping[str, Any], length: int) -> Bound:
     key = (length > LONGEST_INT32_AXIS, *signature_of(program, arguments))
     if found := _bound.get(key):
@@ -173,7 +195,7 @@ def bind(program: Program, arguments: Mapping[str, Any], length: int) -> Bound:
     position = "int64" if key[0] else "int32"
     described = {name: Format(FORMATS[x.dtype]) if isinstance(x, Tensor) else x for name, x in arguments.items()}
     traced = program.trace(described, Tracing(position=position))
-    outputs = tuple(each for each in traced.outputs if each.operand.role is not Role.FLAG)
+    outputs = tuple(_accepted(each.value) if each.operand is REFUSED else each for each in traced.outputs)
     graphs = split_at_totals(graph_of(outputs, traced.needed))
     bindings = [
         Binding(program, graph, arguments, position, is_over_lines=graph is not graphs.lines)

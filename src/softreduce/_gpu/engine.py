@@ -8,8 +8,8 @@ from torch import Tensor
 
 from .._program import Program
 from .._types import Partition
-from .calls import Call, Grouping, bind, call_of
-from .partitions import plan_of
+from .calls import ACCEPTED, Call, Grouping, bind, call_of
+from .partitions import assert_on_device, plan_of
 
 
 def empty(like: Tensor, shape: Sequence[int], format: str | None = None) -> Tensor:
@@ -37,6 +37,8 @@ def run(
     arguments |= options
     if out is not None:
         arguments.update(zip(results, out, strict=True))
+    if ACCEPTED in bindings[-1].outputs:
+        arguments[ACCEPTED] = first.new_ones((), dtype=torch.bool)
     for binding in bindings:
         call, operands = call_of(binding, shape, axis, grouping, device), [arguments[name] for name in binding.inputs]
         for at in call.copied:
@@ -46,6 +48,8 @@ def run(
                 arguments[name] = first.new_empty(lengths, dtype=dtype)
             operands.append(arguments[name])
         _launch(call, operands, groups if call.is_grouped else None, source)
+    if ACCEPTED in arguments:
+        assert_on_device(arguments[ACCEPTED], program.refusal)
     return tuple(map(arguments.get, results)) if program.returns_tuple else arguments[results[0]]
 
 

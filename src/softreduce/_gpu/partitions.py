@@ -1,11 +1,11 @@
-"""Checks ids, and sorts a partition, on the device. A bad value fails an assertion before any later kernel starts."""
+"""Checks and sorts a partition on the device. A bad value fails an assertion before any later kernel starts."""
 
 import torch
 from torch import Tensor
 
 from .._types import Partition
 
-_assert_on_device = torch._assert_async  # PyTorch has no public assertion that spares the host a wait.
+assert_on_device = torch._assert_async  # PyTorch has no public assertion that spares the host a wait.
 
 
 def index_format(size: int) -> str:
@@ -17,7 +17,7 @@ def _checked_index(index: Tensor, size: int, name: str) -> Tensor:
         raise IndexError(f"{name} has {index.shape[0]} entries, but the size is 0. Raise the size.")
     index = index if size < 2**31 else index.long()
     clamped = index.clamp(0, max(size - 1, 0))
-    _assert_on_device(clamped.eq(index).all(), f"{name} holds a value outside [0, {size})")
+    assert_on_device(clamped.eq(index).all(), f"{name} holds a value outside [0, {size})")
     return clamped.int() if size < 2**31 else clamped
 
 
@@ -54,7 +54,7 @@ class Plan:
 
     def _expand(self, ptr: Tensor, length: int) -> None:
         is_valid = torch.cat([ptr[:1] == 0, ptr[1:] >= ptr[:-1], ptr[-1:] == length]).all()
-        _assert_on_device(is_valid, f"ptr must rise from 0 to {length}")
+        assert_on_device(is_valid, f"ptr must rise from 0 to {length}")
         rows = torch.arange(length, device=ptr.device)
         self.index = torch.searchsorted(ptr[1:-1], rows, right=True, out_int32=self.size < 2**31)
         self.starts = ptr
@@ -93,12 +93,3 @@ def plan_of(groups: Partition) -> Plan:
 
 def counts(groups: Partition) -> Tensor:
     return plan_of(groups).sort().diff()
-
-
-def checked_ids(ids: Tensor, classes: int, ignore_index: int) -> Tensor:
-    wide = ids if ids.dtype is torch.int64 else ids.long()
-    is_valid = wide.eq(ignore_index)
-    if classes:
-        is_valid |= wide.clamp(0, classes - 1).eq(wide)
-    _assert_on_device(is_valid.all(), f"target holds a value outside [0, {classes})")
-    return ids

@@ -24,6 +24,8 @@ from .._program import (
 )
 from .softmax import log_mass
 
+_BAD_ID = "target holds a value that is neither a class id nor ignore_index"
+
 
 class Options(NamedTuple):
     """An option that is off is None, and costs nothing."""
@@ -169,7 +171,7 @@ def _reduced(line: Line, losses: Symbol, denominator: Symbol, reduction: str) ->
     return None, (line.total(losses) / denominator.masked_fill(denominator == 0, 1)).masked_fill(denominator == 0, 0)
 
 
-@program
+@program(refusal=_BAD_ID)
 def loss(
     line: Line,
     logits: Elements,
@@ -319,7 +321,7 @@ def summary(
     return _summarise(line, logits, ids, target, weight, options)
 
 
-@program
+@program(refusal=_BAD_ID)
 def loss_from_summaries(
     line: Line,
     peaks: Elements,

@@ -80,7 +80,7 @@ def cross_entropy(
             groups,
             out=memory,
             logits=logits,
-            ids=None if ids is None else engine.checked_ids(ids, classes, options.ignore_index),
+            ids=ids,
             target=probabilities,
             weight=weight,
             class_weights=weight if ids is not None and classes else None,

@@ -23,4 +23,4 @@ from .program import (
 from .stages import Stage, merge_exponentials, split, split_after_folds
 from .symbol import Symbol
 from .totals import split_at_totals
-from .tracing import DOUBTED, REFUSED, Tracing
+from .tracing import DOUBTED, REFUSED, TracedLine, Tracing

@@ -96,4 +96,4 @@ class Line(Protocol):
         """Lets engines skip the other lines, whose elements' results must be 0 and whose folds must not matter."""
 
     def refuse(self, condition: Symbol) -> None:
-        """Reports bad input. Engines that cannot raise at once ignore it, and their callers check beforehand."""
+        """Reports bad input. The CPU raises and the GPU asserts. The formulas' caller must check first."""

@@ -48,10 +48,11 @@ class Program:
         numbers: The parameters that a kernel takes at run time, and `switches` all the rest.
         results: The placement of each result. In a graph they are named "result0", "result1" and so on.
         copies_bits: The result holds only values of the first operand, and zeros. So it may have any dtype.
+        refusal: What is wrong with input that it refuses, for an engine whose caller cannot look.
     """
 
-    def __init__(self, function: Callable[..., Any], copies_bits: bool) -> None:
-        self.function, self.copies_bits = function, copies_bits
+    def __init__(self, function: Callable[..., Any], copies_bits: bool, refusal: str) -> None:
+        self.function, self.copies_bits, self.refusal = function, copies_bits, refusal
         self.name = function.__name__
         annotations = dict(function.__annotations__)
         returned = annotations.pop("return")
@@ -79,9 +80,10 @@ def _placements(annotation: Any) -> list[Placement]:
     ]
 
 
-def program(function: Callable[..., Any] | None = None, *, copies_bits: bool = False) -> Any:
+def program(function: Callable[..., Any] | None = None, *, copies_bits: bool = False, refusal: str = "") -> Any:
     """Makes a `Program` of a function, as `@program` or `@program(copies_bits=True)`."""
-    return Program(function, copies_bits) if function else functools.partial(program, copies_bits=copies_bits)
+    make = functools.partial(Program, copies_bits=copies_bits, refusal=refusal)
+    return make(function) if function else make
 
 
 def flattened(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -76,9 +76,6 @@ class Formulas:
     def counts(self, groups: Partition) -> Tensor:
         return counts_of(groups)
 
-    def checked_ids(self, ids: Tensor, classes: int, ignore_index: int) -> Tensor:
-        return checked_ids(ids, classes, "target", ignore_index)
-
 
 def _placed(line: TensorLine, x: Tensor, role: Role, source: Partition | None) -> Any:
     folds = line.folds
@@ -146,7 +143,7 @@ def cross_entropy(
     """Returns the loss, and of the kernels' state only its last entry: the mean's denominator."""
     classes, has_ids, dtype = logits.shape[axis], target.ndim != logits.ndim, accumulator(logits.dtype)
     if has_ids:
-        target = FORMULAS.checked_ids(target, classes, options.ignore_index)
+        target = checked_ids(target, classes, "target", options.ignore_index)
     # A weight may be so small that the gradient, which meets its inverse first, needs the wide type.
     weight, sample_weight = (x if x is None else x.to(widest_float(x)) for x in (weight, sample_weight))
     arguments: dict[str, Any] = {

@@ -80,13 +80,14 @@ class Grouping:
         if ptr.ndim == 1:
             ptr = ptr if ptr.shape[0] else ptr.new_zeros(1)
         self.size = ptr.shape[ptr.ndim > 1] - 1
+        if ptr.ndim == 1 and not tensors.is_traced(ptr):
+            first, last = (ptr[:: self.size or 1].tolist() * 2)[:2]
+            if first == 0 <= last and length in (None, last):
+                self.groups, self.length = Partition(None, tensors.copy(ptr), self.size, last, "indptr"), last
+                tensors.check(self.groups)
+                return
         lines = ptr.view(1, -1) if ptr.ndim == 1 else ptr.squeeze(2)
-        if length is None:
-            length = tensors.read_count(tensors.highest(lines[:, -1], 0))
-        self.length = length
-        if ptr.ndim == 1 and not tensors.is_traced(ptr) and ptr[0].item() == 0 and ptr[-1].item() == length:
-            self.groups = Partition(None, tensors.copy(ptr), self.size, length, "indptr")
-            return
+        self.length = length = tensors.read_count(tensors.highest(lines[:, -1], 0)) if length is None else length
         self.spare = 1
         ends = torch.cat([lines.long(), torch.zeros_like(lines[:, :1], dtype=torch.long) + length], 1)
         ends = ends + length * torch.arange(self.before, device=ptr.device).unsqueeze(1)
