@@ -8,7 +8,16 @@ from pathlib import Path
 from . import chart, report
 from .harness import measure
 
-SUITES = ("dense", "grouped", "small", "scaling", "scatter", "losses", "attention")  # The last retunes the allocator.
+SUITES = (
+    "dense",
+    "grouped",
+    "small",
+    "scaling",
+    "scatter",
+    "corners",
+    "losses",
+    "attention",
+)  # The last retunes the allocator.
 DOCS = Path(__file__).parent.parent / "docs"
 
 

@@ -30,6 +30,7 @@ class Contest:
         tolerance: The largest error allowed between results, relative to the largest magnitude in them.
         notes: Further columns of the row.
         weighed: The contenders whose memory is also measured.
+        is_strict: Whether a peer that disagrees is left out. If not, it is named, and timed all the same.
     """
 
     ours: Call
@@ -38,6 +39,7 @@ class Contest:
     tolerance: float = 1e-3
     notes: dict[str, str] = field(default_factory=dict)
     weighed: tuple[str, ...] = ()
+    is_strict: bool = True
 
 
 @dataclass
@@ -71,10 +73,11 @@ def measure(case: Case, seconds: float, without: Container[str] = ()) -> Row:
     peers, notes = {}, dict(contest.notes)
     wanted = {name: call for name, call in contest.peers.items() if name not in without}
     for name, call in wanted.items():
-        if agree(expected, call(), contest.tolerance):
+        agrees = agree(expected, call(), contest.tolerance)
+        if agrees or not contest.is_strict:
             peers[name] = call
-        else:
-            notes["left out"] = f"{notes.get('left out', '')} {name} disagrees.".strip()
+        if not agrees:
+            notes["note"] = f"{notes.get('note', '')} {name} disagrees.".strip()
     if wanted and not peers:
         raise AssertionError(f"{case.name}: no peer agrees with softreduce")
     del expected

@@ -13,7 +13,7 @@ from .harness import Call, Contest
 
 Function = Callable[..., Any]
 
-_TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1, torch.float32: 1e-3, torch.float64: 1e-9}
+TOLERANCES = {torch.float16: 2e-2, torch.bfloat16: 1e-1, torch.float32: 1e-3, torch.float64: 1e-9}
 
 
 def installed(name: str) -> Any:
@@ -76,7 +76,7 @@ def contest(work: Work, way: str, *inputs: torch.Tensor) -> Contest:
     )
     # The least traffic: read the input and write the result; backward, read one such array and write another.
     passes = [(x, result)] + [(x if result.numel() < x.numel() else upstream, x)] * backward
-    return Contest(ours, peers, {"plain pass": _plain_pass(passes)}, _TOLERANCES[x.dtype])
+    return Contest(ours, peers, {"plain pass": _plain_pass(passes)}, TOLERANCES[x.dtype])
 
 
 _AWAKE = torch.ones(2**16)  # Enough for torch to use its workers, which then spin.
