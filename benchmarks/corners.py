@@ -39,7 +39,7 @@ INDEX_FORMS = {
     "point cloud": ("BCN", -1, "B1N"),
 }
 _SCATTERS = ("sum", "sum", "sum", "mean", "mean", "max", "min", "mul", "std", "logsumexp", "softmax", "log_softmax")
-_NATIVE_IN_THE_ORIGINAL = ("sum", "mean", "std")  # Its other functions have no second derivatives or transforms.
+_NATIVE_IN_THE_ORIGINAL = ("sum", "mean", "std")  # Its other functions run only in eager mode, to first order.
 
 
 class Scatter(NamedTuple):
@@ -105,7 +105,7 @@ def _choose(random: np.random.Generator, options: Any) -> Any:
 
 def _draw_scatter(random: np.random.Generator) -> Scatter:
     how, form = _choose(random, _SCATTERS), _choose(random, ["rows"] * 3 + [*INDEX_FORMS])
-    modes = [*EAGER[:2] * 4, "compiled", *[EAGER[2], *TRANSFORMS[:2]] * (how in _NATIVE_IN_THE_ORIGINAL)]
+    modes = [*EAGER[:2] * 3, *["compiled", EAGER[2], "func.grad"] * (how in _NATIVE_IN_THE_ORIGINAL)]
     mode, channels = _choose(random, modes), round(2 ** random.uniform(0, 7))
     rows = math.ceil(10 ** random.uniform(2.5, 6.5) / channels / (BATCH if "B" in INDEX_FORMS[form][0] else 1)) + 8
     size = math.ceil(rows / 10 ** _choose(random, [random.uniform(0.3, 2)] * 3 + [random.uniform(-1.3, 3)]))

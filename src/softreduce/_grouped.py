@@ -107,12 +107,12 @@ def group_reduce(
     position = memory_position(backend, x, axis)
     x = backend.moveaxis(x, axis, position)
     if backend.kind(x) == "f":
-        result = _reduce(backend, x, partition, position, reduce, number(fill, "fill"), ddof)
+        result = reduce_floats(backend, x, partition, position, reduce, number(fill, "fill"), ddof)
     elif reduce in _EXACT_ON_INTEGERS:
         result = _reduce_integers(backend, x, partition, position, reduce, fill)
     else:
         x = backend.astype(x, backend.widest_float(x))
-        result = _reduce(backend, x, partition, position, reduce, number(fill, "fill"), ddof)
+        result = reduce_floats(backend, x, partition, position, reduce, number(fill, "fill"), ddof)
         result = backend.astype(result, backend.default_float())
     return backend.moveaxis(result, position, axis)
 
@@ -153,7 +153,9 @@ def _normalise(x: ArrayLike, groups: GroupsLike, axis: int, size: int | None, te
     return backend.moveaxis(result, position, axis)
 
 
-def _reduce(backend: Backend, x: Array, groups: Partition, axis: int, how: str, fill: float, ddof: float) -> Array:
+def reduce_floats(
+    backend: Backend, x: Array, groups: Partition, axis: int, how: str, fill: float, ddof: float
+) -> Array:
     if how == "logsumexp":
         return backend.logsumexp(x, axis, groups=groups)
     if how in ("argmin", "argmax"):

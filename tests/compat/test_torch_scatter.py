@@ -207,3 +207,60 @@ assert torch_geometric.utils._scatter.scatter_argmax(x[:, 0], torch.tensor([0, 0
 """
     shim = Path(__file__).parents[2] / "shims" / "torch-scatter"
     subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(shim)}, check=True)
+
+
+@pytest.mark.parametrize("how", BY_HAND)
+@pytest.mark.parametrize("is_channels_last", [False, True])
+@pytest.mark.parametrize("rows", [6, 400])
+def test_an_index_that_skips_a_middle_axis(how, is_channels_last, rows):
+    src, index = 1 + torch.randn(2, 3, rows) / 50, torch.randint(2, (2, 1, rows))
+    src = src.mT.contiguous().mT if is_channels_last else src
+    result = getattr(ts, f"scatter_{how}")(src, index, dim_size=3)
+    if how in ("min", "max"):
+        result, positions = result
+        assert torch.equal(torch.nn.functional.pad(src, (0, 1)).gather(2, positions), result)
+    assert result.is_contiguous()
+    assert_close(result, by_hand(how, src, index, 2, 3))
+
+
+@pytest.mark.parametrize("how", BY_HAND)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("rows", [5, 300])
+def test_few_rows_into_a_large_out(how, dtype, rows):
+    src, index = (1 + torch.randn(rows, 2, dtype=dtype) / 50).requires_grad_(), torch.randint(2, (rows,)) * 3
+    start, function = torch.rand(1000, 2, dtype=dtype).requires_grad_(), getattr(ts, f"scatter_{how}")
+    large, small = start + 0.5, start[:4] + 0.5
+    found, expected = function(src, index, 0, large), function(src, index, 0, small)
+    if how in ("min", "max"):
+        assert found[1].tolist() == expected[1].tolist() + [[rows, rows]] * 996
+        found = found[0]
+    whole = torch.cat([small, start[4:] + 0.5])
+    assert found is large
+    assert_close(large, whole)
+    assert_close(
+        *[torch.autograd.grad(each.sin().sum(), (src, start)) for each in (large, whole)], rtol=1e-3, atol=1e-4
+    )
+
+
+def test_sums_by_torch_itself_keep_their_accuracy():
+    out, index = torch.zeros(100_000, 1), torch.zeros(40_000, dtype=torch.long)
+    ts.scatter_sum(torch.full((40_000, 1), 0.1), index, 0, out)
+    assert out[0].item() == pytest.approx(4000, rel=1e-6)
+    huge = torch.tensor([[3e38, 3e38, -3e38]] * 2)
+    assert_close(ts.scatter_sum(huge, torch.zeros(2, 3, dtype=torch.long)), huge[:, :1])
+
+
+@pytest.mark.parametrize("bad", [-1, 50])
+def test_a_bad_index_leaves_out_unchanged(bad):
+    for how in ("sum", "max"):
+        out = torch.zeros(50)
+        with pytest.raises(IndexError, match=rf"index\[1\] is {bad}"):
+            getattr(ts, f"scatter_{how}")(torch.ones(2), torch.tensor([0, bad]), 0, out)
+        assert not out.any()
+
+
+@pytest.mark.parametrize("shape, dim", [((40_000, 3), 0), ((3, 20_000), 1), ((5, 70, 131), 1), ((2, 2, 20_000), 1)])
+def test_a_long_index_for_each_element(shape, dim):
+    src, index = torch.randn(shape, dtype=torch.float64), torch.randint(9, shape)
+    expected = src.new_zeros(*shape[:dim], 9, *shape[dim + 1 :]).scatter_add(dim, index, src)
+    assert_close(ts.scatter_sum(src, index, dim, dim_size=9), expected)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _errors
-from .._shapes import ceil_div
+from .._shapes import around, ceil_div, next_power_of_two
 from .._types import Array, Partition
 from . import sorting
 from .runtime import memory
@@ -124,7 +124,18 @@ def _survey(ids: Array, copy: Array = None, length: int | None = None) -> tuple[
     arrays = (ids, findings, _NO_COPY if copy is None else copy)
     sorting.scan.run(tasks, length // 2, ids, arrays, length, int(copy is not None))
     found = findings.tolist()
+    if tasks == 1:
+        return found[0], found[1], not found[2]
     return min(found[::3]), max(found[1::3]), not any(found[2::3])
+
+
+def crowding(ids: Array, axis: int) -> tuple[int, int, int]:
+    """Returns the lowest and highest id, and a bound on how often one occurs along the axis. There must be some."""
+    (before, after), length = around(ids.shape, axis), ids.shape[axis]
+    buckets = min(next_power_of_two(before * length * after), ROWS_PER_TASK)
+    found = np.zeros(3 + buckets, np.int64)
+    sorting.crowd.run(1, 0, ids, (memory.contiguous(ids), found), buckets, before, length, after)
+    return found.item(0), found.item(1), found.item(2)
 
 
 def _check_index(index: Array, size: int | None, name: str, copies: bool = False) -> CheckedGroups:
@@ -163,3 +174,21 @@ def partition(index: Array, size: int | None, name: str, copies: bool = False) -
     groups = Partition(plan.unchecked_index()[0], None, plan.size, plan.length, name)
     groups.plan = plan
     return groups
+
+
+def partition_of_lines(ids: Array, size: int | None, name: str) -> tuple[Partition, int]:
+    """For ids of the shape `(lines, length, after)`, returns a flat partition and the number of groups in each line.
+
+    Each line and each column has groups of its own, which lie in a table of the shape `(lines, size, after)`.
+    """
+    (lines, length, after), ids = ids.shape, memory.contiguous(ids).reshape(-1)
+    within = _check_index(ids, size, name)
+    total, count = lines * within.size * after, lines * length * after
+    flat = memory.empty(ids, (count,), order_format(total))
+    tasks = ceil_div(lines * length, ceil_div(ROWS_PER_TASK, after)) if count else 0
+    sorting.number_lines.run(tasks, count, ids, (within.index(), flat), lines * length, length, after, within.size)
+    groups = Partition(flat, None, total, count, name)
+    if after > 1 and within.size > 1:  # Otherwise it pays to find out whether the rows are sorted.
+        groups.plan = CheckedGroups(flat, is_pointer=False, size=total, length=count, is_sorted=False)
+    plan_of(groups)
+    return groups, within.size

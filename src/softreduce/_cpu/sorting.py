@@ -7,6 +7,7 @@ from .simd.rows import fold_rows
 from .simd.widths import register_lanes
 
 ROWS_PER_TASK = 2**14
+_SPREAD = 0x9E3779B1  # Sets the buckets of different lines apart.
 
 
 @HandWritten
@@ -105,3 +106,40 @@ def expand(code: Builder, task: Value, ptr: Pointer, index: Pointer, size: Value
         stop = ptr[group + 1]
         for row in code.range(ptr[group], stop, lanes):
             (index + row).store(code.convert(group, index.stored, lanes), stop - row)
+
+
+@HandWritten
+def crowd(
+    code: Builder, _: Value, ids: Pointer, found: Pointer, buckets: Value, before: Value, length: Value, after: Value
+) -> None:
+    """Finds the lowest id, the highest, and the most that share a bucket. The buckets follow these in `found`."""
+    low, high, most, counts = code.variable(ids[0]), code.variable(ids[0]), code.variable(0), found + 3
+    for line in code.range(0, before):
+        for column in code.range(0, after):
+            for row in code.range(line * length, (line + 1) * length):
+                each = ids[row * after + column]
+                bucket = (each + (line * after + column) * _SPREAD) & (buckets - 1)
+                counts[bucket] = count = counts[bucket] + 1
+                low.value, high.value = each.minimum(low.value), each.maximum(high.value)
+                most.value = count.maximum(most.value)
+    found[0], found[1], found[2] = low.value, high.value, most.value
+
+
+@HandWritten
+def number_lines(
+    code: Builder, task: Value, ids: Pointer, flat: Pointer, rows: Value, length: Value, after: Value, size: Value
+) -> None:
+    """Gives each line and column of `(lines, length, after)` ids groups of its own. A task has whole rows."""
+    lanes, span = register_lanes(ids.format), (after + (ROWS_PER_TASK - 1)) // after
+    row, stop = code.variable(task * span), ((task + 1) * span).minimum(rows)
+    for _ in code.repeat_while(lambda: row.value < stop):
+        line = row.value // length
+        end = ((line + 1) * length).minimum(stop)
+        start, last = row.value * after, end * after
+        columns = code.variable(code.vector(range(lanes), "int64") % after)
+        for at in code.range(start, last, lanes):
+            groups = (ids + at).load(lanes, last - at).to("int64") + line * size
+            (flat + at).store(groups * after + columns.value, last - at)
+            moved = columns.value + after.like(lanes) % after
+            columns.value = (moved >= after).select(moved - after, moved)
+        row.value = end

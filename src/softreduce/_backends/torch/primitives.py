@@ -5,11 +5,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ..._shapes import resized
 from ..._types import Partition
 from . import formulas, operands
 from .operator import Primitive
+from .tensors import needs_grad
+
+_FEW_GATHERED = 2**18
 
 
 def _like(x: Tensor, *_: object) -> Tensor:
@@ -91,7 +95,7 @@ def _save_gather(ctx: Any, arguments: Sequence[Any], _: Tensor) -> None:
     ctx.options = arguments[1:]
 
 
-gather = Primitive(
+_gather = Primitive(
     "gather",
     "Tensor values, Groups groups, int axis",
     check=operands.gather,
@@ -100,6 +104,15 @@ gather = Primitive(
     backward=lambda ctx, grad: (reduce(grad, *ctx.options, "sum", 0.0, 0.0),),
     folds_groups=False,
 )
+
+
+def gather(values: Tensor, groups: Partition, axis: int) -> Tensor:
+    """PyTorch's own copy starts sooner than a kernel. Its gradient would be a less accurate sum."""
+    if axis == 0 and not is_dynamo_compiling() and groups.index is not None and values.is_floating_point():
+        is_small = groups.plan and values.numel() * groups.length <= _FEW_GATHERED * groups.size
+        if is_small and not needs_grad(values) and _gather.admits_directly((values, groups, axis)) is not None:
+            return values.index_select(0, groups.plan.index())
+    return _gather(values, groups, axis)
 
 
 def _save_extreme(ctx: Any, arguments: Sequence[Any], results: tuple[Tensor, Tensor]) -> None:
@@ -145,6 +158,8 @@ mean_backward = Primitive(
     "Tensor grad, Groups groups, int axis",
     check=operands.mean_backward,
     fake=_per_row,
+    save=_save_gather,
+    backward=lambda ctx, grad: (reduce(grad, *ctx.options, "mean", 0.0, 0.0),),
 )
 reduce_backward = Primitive(
     "reduce_backward",

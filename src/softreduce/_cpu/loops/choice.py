@@ -11,6 +11,7 @@ from .scatter import SAMPLES, Scatter, can_scatter
 from .stream import Stream
 from .sweep import Sweep
 
+_SMALL = 2**18  # Elements for which the launches of a sort cost more than it saves.
 _CACHED_TABLE = 2**16  # Entries of a table that stays in the second-level cache.
 
 
@@ -44,6 +45,8 @@ def _scatters(call: Call, size: int) -> bool:
     if call.length == 0:
         return False
     if size > call.length:  # The others pay for each empty group.
+        return True
+    if call.inner > 4 and not call.is_sorted and call.outer * call.length * call.inner <= _SMALL:
         return True
     if size < SAMPLES // 2:  # Too few to share out evenly.
         return False

@@ -210,7 +210,7 @@ class Scatter:
         slots: Array = state
         if self._has_spills and length >= _RUN:
             spills, slots = np.empty(outer * (length // _RUN) * inner), np.empty(outer * size, np.int64)
-        work = outer * (length + size) * inner // 2
+        work = outer * (length + size) * inner // 8
         # Every task reads the whole index, so more of them than a row has elements would gain nothing.
         parts = min(ceil_div(threads_for(work, not memory.is_array(like)), outer), inner + 1)
         arguments = (index, table, counts, spills, slots, state, length, size, inner, parts, *self._operands(operands))

@@ -6,12 +6,15 @@ A family is "scatter", "coo" or "csr".
 import torch
 from torch import Tensor
 
-from ..._arguments import fx_leaf, one_axis
+from ..._arguments import as_ids, count, fx_leaf, one_axis
 from ..._backends import arrays
 from ..._backends import torch as tensors
 from ..._backends.torch.library import define_for_scripts
-from ..._grouped import group_gather, group_log_softmax, group_reduce, group_softmax
+from ..._grouped import group_gather, group_log_softmax, group_reduce, group_softmax, reduce_floats
+from ..._shapes import resized
+from ._broadcasting import order_that_joins, without_broadcast
 from ._grouping import Grouping
+from ._native import is_tiny, try_sum
 
 
 def run(
@@ -47,10 +50,57 @@ def _run(
     dim = one_axis(dim, src.ndim)
     if src.is_complex() and how in ("sum", "mean", "gather"):
         return [_run_complex(src, index, dim, out, size, how, family)]
+    name, gathers = "indptr" if family == "csr" else "index", how == "gather"
     tensors.as_data(src, "src")
-    if out is not None:
-        size = tensors.as_companion(out, src, "out").shape[dim] if out.ndim == src.ndim else size
-    grouping = Grouping(src, index, dim, size, family == "csr", how == "gather")
+    index = as_ids(tensors, tensors.as_companion(index, src, name), name)
+    if out is not None and tensors.as_companion(out, src, "out").ndim == src.ndim:
+        size = out.shape[dim]
+    elif size is not None:
+        size = count(size, "dim_size")
+    given = without_broadcast(
+        index, src.shape, dim, index.shape[-1] if gathers or family == "csr" else src.shape[dim], name
+    )
+    order = None if len(given.varying) == 1 else order_that_joins(given.varying, src)
+    if family != "csr" and not gathers:
+        has_large_out = out is not None and not tensors.is_traced(out) and out.shape[dim] > 2 * src.shape[dim]
+        is_native_faster = how in ("sum", "mean") and (
+            order or is_tiny(src, given.ids) or (has_large_out and how == "sum")
+        )
+        if is_native_faster and (result := try_sum(src, given.ids, dim, out, size, how == "mean")) is not None:
+            return [result]
+        if out is not None and has_large_out and given.ids.ndim == 1 and _fits(out, src, dim):
+            return _on_named_rows(src, given.ids, dim, out, how, family)
+    if order and (out is None or out.ndim == src.ndim):
+        return _in_order(order, src, given.ids, dim, out, size, how, family)
+    return _in_groups(src, Grouping(src, given, dim, size, family == "csr", gathers), out, how, family)
+
+
+def _fits(out: Tensor, src: Tensor, dim: int) -> bool:
+    return out.ndim == src.ndim and resized(out.shape, dim, 0) == resized(src.shape, dim, 0)
+
+
+def _on_named_rows(src: Tensor, index: Tensor, dim: int, out: Tensor, how: str, family: str) -> list[Tensor]:
+    """Touches only the rows of `out` that the index names."""
+    tensors.check(tensors.partition(index, out.shape[dim], "index"))
+    rows, compact = index.long().unique(return_inverse=True)
+    values, *positions = _run(src, compact, dim, out.index_select(dim, rows), None, how, family)
+    out.index_copy_(dim, rows, values)
+    return [out, *[each.new_full(out.shape, src.shape[dim]).index_copy_(dim, rows, each) for each in positions]]
+
+
+def _in_order(
+    order: list[int], src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None, how: str, family: str
+) -> list[Tensor]:
+    """Moves the data's axes, which costs less than an index in the data's shape would."""
+    moved_out, back = None if out is None else out.permute(order), [order.index(k) for k in range(src.ndim)]
+    given = without_broadcast(index.permute(order), src.permute(order).shape, back[dim], index.shape[dim], "index")
+    grouping = Grouping(src.permute(order), given, back[dim], size, family == "csr", how == "gather")
+    results = _in_groups(src.permute(order), grouping, moved_out, how, family)
+    return [out if out is not None and each is moved_out else each.permute(back).contiguous() for each in results]
+
+
+def _in_groups(src: Tensor, grouping: Grouping, out: Tensor | None, how: str, family: str) -> list[Tensor]:
+    dim = grouping.dim
     if out is not None:
         shape = (*src.shape[:dim], grouping.length if how == "gather" else grouping.size, *src.shape[dim + 1 :])
         if out.shape != shape:
@@ -94,6 +144,8 @@ def _unshared(x: Tensor) -> Tensor:
 
 def _reduce(src: Tensor, grouping: Grouping, how: str, ddof: int = 0) -> Tensor:
     rows = grouping.fold(src)
+    if rows.is_floating_point() and rows.is_contiguous():  # It needs none of the public function's conversions.
+        return grouping.table(reduce_floats(tensors, rows, grouping.groups, grouping.axis, how, 0.0, float(ddof)))
     return grouping.table(group_reduce(rows, grouping.groups, how, grouping.axis, ddof=ddof))  # type: ignore[arg-type]
 
 

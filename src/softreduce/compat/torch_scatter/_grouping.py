@@ -1,15 +1,15 @@
 """Turns torch_scatter's broadcast indices and batched pointers into groups along one axis."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._arguments import as_ids, count
+from ... import _cpu
 from ..._backends import torch as tensors
-from ..._groups import as_partition
+from ..._backends.torch.gate import admit
 from ..._types import Partition
+from ._broadcasting import Index
 
 
 class Grouping:
@@ -19,59 +19,45 @@ class Grouping:
     lines gets groups of its own. A pointer that leaves rows out gets a spare group at each end to hold them.
     """
 
-    def __init__(self, src: Tensor, index: Tensor, dim: int, size: int | None, is_pointer: bool, gathers: bool) -> None:
+    size: int
+
+    def __init__(self, src: Tensor, given: Index, dim: int, size: int | None, is_pointer: bool, gathers: bool) -> None:
         name = "indptr" if is_pointer else "index"
-        index = as_ids(tensors, tensors.as_companion(index, src, name), name)
         self.dim = self.axis = self.last = dim
         self.before, self.after, self.spare = 1, 1, 0
         self.shape = src.shape
-        if gathers:  # `size` is then the number of rows, where the caller knows it.
-            length, size = (size if is_pointer else index.shape[-1]), src.shape[dim]
-        else:
-            length = src.shape[dim]
-        if index.ndim != 1 or not (is_pointer or index.shape[0] == length):
-            index = self._line_up(index, index.shape[-1] if is_pointer else length, name)
+        index = given.ids if len(given.varying) == 1 else self._as_lines(*given)
         if is_pointer:
-            self._from_pointer(index, length)
-        elif self.axis == self.last:
-            self.groups = as_partition(tensors, index, size, src, length=None, name=name)
+            self._from_pointer(index, size if gathers else self.shape[dim])
+            if gathers and self.size != self.shape[dim]:
+                raise ValueError(
+                    f"indptr has {self.size} groups, but src has shape {tuple(self.shape)}. Make them agree."
+                )
+            return
+        size = self.shape[dim] if gathers else size
+        if index.ndim == 1:
+            self.groups = tensors.partition(index, size, name, tensors.needs_grad(src))
             self.size, self.length = self.groups.size, self.groups.length
         else:
             self._from_lines(index, size, name)
-        if gathers and self.size != size:
-            raise ValueError(f"indptr has {self.size} groups, but src has shape {tuple(src.shape)}. Make them agree.")
 
-    def _line_up(self, index: Tensor, entries: Any, name: str) -> Tensor:
-        """Returns the index as `(before, entries, after)`, or as 1-D if it varies along `dim` alone."""
-        wanted = [entries if k == self.dim else each for k, each in enumerate(self.shape)]
-        leading, ndim = self.dim if index.ndim == 1 else 0, index.ndim
-        lengths = [1] * leading + list(index.shape) + [1] * (len(wanted) - index.ndim - leading)
-        if len(lengths) > len(wanted) or any(a != 1 and a != b for a, b in zip(lengths, wanted, strict=False)):
-            raise ValueError(
-                f"{name} has shape {tuple(index.shape)}, which does not fit src of shape {tuple(self.shape)} "
-                f"along dim {self.dim}. Give it one entry per row, or a shape that broadcasts."
-            )
-        index = index.reshape(lengths)
-        if tensors.is_exported():  # Its next input may vary along any axis that this one has.
-            varying = sorted({self.dim, *range(leading, leading + ndim)})
-        else:
-            varying = [k for k, each in enumerate(lengths) if k == self.dim or (each != 1 and index.stride(k) != 0)]
-        self.axis, self.last = varying[0], varying[-1]
+    def _as_lines(self, index: Tensor, varying: list[int]) -> Tensor:
+        """Returns the index as `(before, entries, after)`."""
+        self.axis, self.last, entries = varying[0], varying[-1], index.shape[self.dim]
         self.before = math.prod(self.shape[self.axis : self.dim])
         self.after = math.prod(self.shape[self.dim + 1 : self.last + 1])
-        for k in range(len(lengths)):
-            if not self.axis <= k <= self.last:
-                index = index.narrow(k, 0, 1) if lengths[k] else index.sum(k, keepdim=True)
-        index = index.reshape(lengths[self.axis : self.last + 1]).expand(wanted[self.axis : self.last + 1])
-        return index if self.axis == self.last else index.reshape(self.before, entries, self.after)
+        lengths = [entries if k == self.dim else self.shape[k] for k in range(self.axis, self.last + 1)]
+        index = index.reshape(index.shape[self.axis : self.last + 1])
+        return index.expand(lengths).reshape(self.before, entries, self.after)
 
     def _from_lines(self, index: Tensor, size: int | None, name: str) -> None:
+        self.length = index.shape[1]
+        if not tensors.is_traced(index):
+            self.groups, self.size = _cpu.partition_of_lines(admit(index, name), size, name)
+            return
         # Checked first, since a bad index would land in the next line's groups.
-        checked = tensors.partition(index.reshape(-1), None if size is None else count(size, "dim_size"), name)
-        tensors.check(checked)
-        if tensors.is_traced(index):
-            index = tensors.index_of(checked).view(index.shape)
-        self.size, self.length = checked.size, index.shape[1]
+        checked = tensors.partition(index.reshape(-1), size, name)
+        index, self.size = tensors.index_of(checked).view(index.shape), checked.size
         starts = torch.arange(self.before, device=index.device).view(self.before, 1, 1) * (self.size * self.after)
         flat = (starts + torch.arange(self.after, device=index.device)).add(index, alpha=self.after).reshape(-1)
         self.groups = Partition(flat, None, self.before * self.size * self.after, flat.shape[0], name)
@@ -117,11 +103,14 @@ class Grouping:
 
     def positions(self, flat: Tensor) -> Tensor:
         """Counts a table of positions along `dim` alone."""
-        if self.axis != self.last:
-            # The sizes are tensors, since ONNX has no remainder by a symbolic size.
-            after, length = (flat.new_zeros(()) + each for each in (self.after, self.length))
-            flat = (flat // after.clamp(min=1) % length.clamp(min=1)).where(flat != self.groups.length, length)
-        return self.table(flat)
+        positions = self.table(flat)
+        if self.last != self.dim:  # The size is a tensor, since ONNX cannot divide by a symbolic one.
+            positions = positions // (flat.new_zeros(()) + self.after).clamp(min=1)
+        if self.axis != self.dim:
+            starts = torch.arange(self.before, device=flat.device) * self.length
+            positions = positions - starts.view(*self.shape[self.axis : self.dim], *[1] * (len(self.shape) - self.dim))
+            positions = positions.minimum(flat.new_zeros(()) + self.length)  # For an empty group.
+        return positions
 
     def counts(self) -> Tensor:
         """Returns the sizes of the groups, shaped to broadcast against a table."""
