@@ -15,6 +15,8 @@ from .loops.totals import WithTotals
 from .partitions import plan_of
 from .runtime import memory
 
+_LARGE = 2**16  # Elements.
+
 
 class _Variant:
     """A program for one kind of arguments, whatever the data's shape: its graphs, and its results' formats."""
@@ -62,6 +64,8 @@ class _Recipe:
         key = (is_long, *signature_of(program, arguments))
         variant = _variants.get(key) or remember(_variants, key, _Variant(program, arguments, is_long))
         (outer, inner), size = around(shape, axis), 1 if groups is None else groups.size
+        if outer * max(shape[axis], size) * inner >= _LARGE:
+            memory.keep_freed_memory()
         call = Call(
             variant.graph,
             variant.format,

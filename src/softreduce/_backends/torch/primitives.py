@@ -13,7 +13,7 @@ from . import formulas, operands
 from .operator import Primitive
 from .tensors import needs_grad
 
-_FEW_GATHERED = 2**18
+_FEW_ROWS, _FEW_VALUES = 2**12, 2**17
 
 
 def _like(x: Tensor, *_: object) -> Tensor:
@@ -109,7 +109,7 @@ _gather = Primitive(
 def gather(values: Tensor, groups: Partition, axis: int) -> Tensor:
     """PyTorch's own copy starts sooner than a kernel. Its gradient would be a less accurate sum."""
     if axis == 0 and not is_dynamo_compiling() and groups.index is not None and values.is_floating_point():
-        is_small = groups.plan and values.numel() * groups.length <= _FEW_GATHERED * groups.size
+        is_small = groups.plan and groups.length <= _FEW_ROWS and values.numel() <= _FEW_VALUES
         if is_small and not needs_grad(values) and _gather.admits_directly((values, groups, axis)) is not None:
             return values.index_select(0, groups.plan.index())
     return _gather(values, groups, axis)

@@ -7,11 +7,10 @@ from ..simd.widths import MOST_REGISTERS, register_lanes
 from .call import Call, Loop
 from .edges import Edges
 from .place import Place, only_places
-from .scatter import SAMPLES, Scatter, can_scatter
+from .scatter import SAMPLES, SMALL, Scatter, can_scatter
 from .stream import Stream
 from .sweep import Sweep
 
-_SMALL = 2**18  # Elements for which the launches of a sort cost more than it saves.
 _CACHED_TABLE = 2**16  # Entries of a table that stays in the second-level cache.
 
 
@@ -37,7 +36,7 @@ def _streams(call: Call, size: int) -> bool:
         return call.length * inner < 4 * size and inner <= 2
     if len(call.graph.folds) > 4 and size * inner > 8 * _CACHED_TABLE:
         return False  # Each row would miss the cache in the table of each fold, which costs more than a sort.
-    return inner <= 4 or (inner <= 8 and size * inner <= _CACHED_TABLE)
+    return inner <= 4 or (inner <= 8 and size * inner <= 4 * _CACHED_TABLE)
 
 
 def _scatters(call: Call, size: int) -> bool:
@@ -46,10 +45,10 @@ def _scatters(call: Call, size: int) -> bool:
         return False
     if size > call.length:  # The others pay for each empty group.
         return True
-    if call.inner > 4 and not call.is_sorted and call.outer * call.length * call.inner <= _SMALL:
+    if call.inner > 8 and not call.is_sorted and call.outer * call.length * call.inner <= SMALL:
         return True
     if size < SAMPLES // 2:  # Too few to share out evenly.
         return False
     if call.is_sorted:  # A sweep would read such rows in strips, which the hardware does not foresee.
         return call.inner > register_lanes(call.format) * MOST_REGISTERS
-    return 4 < call.inner <= 20 and not _streams(call, size)  # Wider rows pay for a sort.
+    return 4 < call.inner <= 32 and not _streams(call, size)  # Wider rows pay for a sort.

@@ -26,6 +26,7 @@ from .call import Call, Named, getter
 from .sweep import Sweep
 
 SAMPLES = 128
+SMALL = 2**18  # Elements for which the launches of a sort cost more than it saves.
 _RUN = 128  # Rows that a float32 sum may take before it moves on to float64.
 _AHEAD = 12
 _BLOCK = 2048  # Rows that are sifted at a time.
@@ -210,7 +211,8 @@ class Scatter:
         slots: Array = state
         if self._has_spills and length >= _RUN:
             spills, slots = np.empty(outer * (length // _RUN) * inner), np.empty(outer * size, np.int64)
-        work = outer * (length + size) * inner // 8
+        work = outer * (length + size) * inner // 2
+        work = work if work > SMALL // 2 else 0  # Sifting the rows for a second thread would not pay.
         # Every task reads the whole index, so more of them than a row has elements would gain nothing.
         parts = min(ceil_div(threads_for(work, not memory.is_array(like)), outer), inner + 1)
         arguments = (index, table, counts, spills, slots, state, length, size, inner, parts, *self._operands(operands))

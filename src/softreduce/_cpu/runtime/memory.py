@@ -19,7 +19,6 @@ from .frames import MEMORY, header_of, launcher
 from .sharing import ALONE
 
 _WORTH_HUGE_PAGES = 2**22  # Bytes
-_LARGE = 2**20
 _LARGEST_IN_HEAP = 2**25 - 2**16  # What glibc's threshold can rise to, less its rounding.
 _ONE_OPERAND = header_of(0, bytes([MEMORY]))
 
@@ -73,19 +72,16 @@ def empty(like: Array, shape: Any, format: str | None = None) -> Array:
 
 def allocator(like: Array, shape: tuple[int, ...], format: str | None) -> Callable[[Array], Array]:
     """Returns the quickest form of `empty` for data of the same kind as `like`."""
-    most_bytes = 8 * math.prod(shape)
-    if most_bytes >= _LARGE:
-        _keep_freed_memory()
-    if is_array(like) or format or most_bytes >= _WORTH_HUGE_PAGES:
+    if is_array(like) or format or 8 * math.prod(shape) >= _WORTH_HUGE_PAGES:
         return lambda like: empty(like, shape, format)
     return operator.methodcaller("new_empty", *shape or [()])
 
 
 @functools.cache
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Allocates and frees a block, without touching it. glibc then keeps twice as much freed memory for reuse.
 
-    Until it has seen one, it returns a call's results to the system, and the next call's page faults cost five times
+    Until it has seen one, it returns a call's results and tables to the system, and the next call's page faults cost five times
     as much as its kernel.
     """
     np.empty(_LARGEST_IN_HEAP, np.int8)
