@@ -36,7 +36,7 @@ def _streams(call: Call, size: int) -> bool:
         return call.length * inner < 4 * size and inner <= 2
     if len(call.graph.folds) > 4 and size * inner > 8 * _CACHED_TABLE:
         return False  # Each row would miss the cache in the table of each fold, which costs more than a sort.
-    return inner <= 4 or (inner <= 8 and size * inner <= 4 * _CACHED_TABLE)
+    return inner <= 4 or (inner <= 8 and size * inner <= _CACHED_TABLE * (2 if len(call.graph.folds) == 1 else 1))
 
 
 def _scatters(call: Call, size: int) -> bool:

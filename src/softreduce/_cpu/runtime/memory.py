@@ -81,8 +81,8 @@ def allocator(like: Array, shape: tuple[int, ...], format: str | None) -> Callab
 def keep_freed_memory() -> None:
     """Allocates and frees a block, without touching it. glibc then keeps twice as much freed memory for reuse.
 
-    Until it has seen one, it returns a call's results and tables to the system, and the next call's page faults cost five times
-    as much as its kernel.
+    Until it has seen one, it returns a call's results and tables to the system, and the next call's page faults cost
+    five times as much as its kernel.
     """
     np.empty(_LARGEST_IN_HEAP, np.int8)
 
