@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import softreduce as sr
-from softreduce._backends.torch import routing
+from softreduce._backends.torch import formulas, routing
 from softreduce.compat import pyg, torch_scatter
 
 FOR_SCRIPTS = {f"softreduce::{name}" for name in ("scatter", "module_softmax", "module_loss")}  # They call the others.
@@ -74,7 +74,7 @@ FUNCTIONS = {
     "min": reduction("min", lambda x: x.amin(0)),
     "max": reduction("max", lambda x: x.amax(0)),
     "var": reduction("var", lambda x: x.var(0, correction=0)),
-    "std": reduction("std", lambda x: x.std(0, correction=0)),
+    "std": reduction("std", lambda x: x.var(0, correction=0).sqrt()),
     "group_logsumexp": reduction("logsumexp", lambda x: x.logsumexp(0)),
     "gather": (lambda x: sr.group_gather(x, SOURCE), lambda x: x[SOURCE]),
     "cross_entropy": (
@@ -162,6 +162,92 @@ def test_torch_func(pair, x):
     assert_close(*[func.jvp(each, (x,), (x.cos(),)) for each in pair])
     assert_close(*[func.vmap(each)(torch.stack([x, 2 * x])) for each in pair])
     assert_close(*[func.hessian(scalar(each))(x) for each in pair])
+
+
+def after_the_transform(function):
+    def run(x):
+        result, pull_back = func.vjp(function, x)
+        return pull_back(result.cos())[0]
+
+    return run
+
+
+def with_ordinary_autograd(function):
+    def run(x):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(func.vmap(func.grad(scalar(function)))(torch.stack([x, 2 * x])).square().sum(), x)
+
+    return run
+
+
+def forward_over_reverse(function):
+    def run(x):
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(x.detach().requires_grad_(), x.cos())
+            return forward_ad.unpack_dual(torch.autograd.grad(scalar(function)(dual), dual)[0]).tangent
+
+    return run
+
+
+def partly_without_gradients(function):
+    return func.grad(lambda x: func.grad(lambda y: (function(y) * torch.no_grad()(function)(x * y)).sum())(x).sum())
+
+
+def along(function):
+    return lambda x: func.jvp(function, (x,), (x.cos(),))[1]
+
+
+NESTINGS = {
+    "reverse over reverse": lambda f: func.jacrev(func.jacrev(scalar(f))),
+    "forward over forward": lambda f: along(along(f)),
+    "reverse over forward": lambda f: func.grad(scalar(along(f))),
+    "third order": lambda f: func.grad(scalar(along(func.grad(scalar(f))))),
+    "gradient of a batch": lambda f: func.grad(lambda x: func.vmap(f)(torch.stack([x, 2 * x])).sin().sum()),
+    "two batches": lambda f: lambda x: func.vmap(func.vmap(f, 1), 3)(torch.stack([torch.stack([x, 2 * x], 1)] * 3, 3)),
+    "after the transform": lambda f: func.grad(scalar(after_the_transform(f))),
+    "with ordinary autograd": with_ordinary_autograd,
+    "forward over reverse": forward_over_reverse,
+    "partly without gradients": partly_without_gradients,
+}
+
+
+@pytest.mark.parametrize("nest", NESTINGS.values(), ids=NESTINGS)
+def test_nested_transforms(pair, nest, x):
+    assert_close(*[nest(each)(x) for each in pair])
+
+
+@pytest.mark.parametrize(
+    "name", ["softmax", "log_softmax", "logsumexp", "group_softmax", "mean", "max", "cross_entropy", "capped_loss"]
+)
+def test_transforms_and_second_derivatives_stay_on_the_kernels(name, x, monkeypatch):
+    function = scalar(FUNCTIONS[name][0])
+    monkeypatch.delattr(formulas.Formulas, "evaluate")
+    found = [func.hessian(function)(x), torch.autograd.functional.hessian(function, x)]
+    assert_close(found, [func.hessian(scalar(FUNCTIONS[name][1]))(x)] * 2)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("is_soft", [False, True])
+@pytest.mark.parametrize("options", [{}, {"z_loss": 0.1}, {"label_smoothing": 0.2, "softcap": 2.0, "temperature": 0.7}])
+def test_the_derivatives_of_a_loss_equal_its_formula(reduction, is_soft, options, x, monkeypatch):
+    logits = torch.stack([x, 3 * x.flip(0), 0 * x]).index_fill(2, torch.tensor([3]), -torch.inf if not options else 0)
+    ids = torch.stack([INDEX, INDEX.masked_fill(INDEX == 1, -100), INDEX * 0 - 100])
+    targets, weights = logits.softmax(2).flip(1) if is_soft else ids, (SOURCE % 3).double()
+
+    def loss(x, target):
+        return sr.cross_entropy(x, target, WEIGHT, sample_weight=weights, reduction=reduction, **options).sin().sum()
+
+    def derivatives():
+        of_both = func.vmap(func.grad(loss, (0, 1) if is_soft else 0))(logits, targets)
+        return (
+            of_both,
+            func.vmap(func.hessian(loss))(logits, targets),
+            func.jacrev(func.grad(loss))(logits[1], targets[1]),
+        )
+
+    found = derivatives()
+    monkeypatch.delitem(routing.ENGINES, "cpu")
+    assert_close(found, derivatives())
 
 
 def test_vmap_over_indices_and_targets(x):
@@ -277,6 +363,7 @@ def test_opcheck(x):
         with_gradient(everything, x)
         sr.Groups.from_ptr(PTR).index.sum()
         sr.cross_entropy(x, INDEX, return_grad=True)
+        torch.autograd.functional.hvp(scalar(everything), x, x.cos())
         sr.cross_entropy(x, functional.one_hot(INDEX, 4))
     defined = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("softreduce::")}
     assert {each.name() for each in calls} == defined - FOR_SCRIPTS - {"softreduce::sort_index"}  # See gpu/.

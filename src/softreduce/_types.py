@@ -33,6 +33,7 @@ class Partition:
         self.has_length = type(length) is not int or length >= 0  # -1 stands for a pointer's unread end.
         self.name = name  # The argument that errors blame.
         self.plan: Any = None
+        self.unwrapped: Partition | None = None  # The same groups, without the wrappers of `torch.func`.
         self.device_plans: dict[Any, Any] = {}  # By stream.
         # In a compiled graph for a GPU: the checked index, the order of the rows, and the pointer into that order.
         self.sort: tuple[Any, ...] = ()

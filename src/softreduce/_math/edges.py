@@ -48,3 +48,18 @@ def additive_scores_gradient(
         query = query.masked_fill(adds_nothing & (query.abs() < math.inf).logical_not(), 0)
         return through_activation * attention, through_activation * query
     return through_activation * attention, (through_activation * query).masked_fill(adds_nothing, 0)
+
+
+@program
+def activation_sums(
+    line: Line, key: AtSource, query: PerLine, edge: Elements | None, grad: PerHead, slope: float
+) -> PerLine:
+    """The part of that gradient which is linear in `grad`. It and `activation_dots` are each other's adjoint."""
+    return line.sum(grad.where(_preactivation(key, query, edge) > 0, grad * slope))
+
+
+@program
+def activation_dots(
+    line: Line, key: AtSource, query: PerLine, edge: Elements | None, direction: PerLine, slope: float
+) -> PerHead:
+    return line.channel_sum(direction.where(_preactivation(key, query, edge) > 0, direction * slope))

@@ -61,3 +61,50 @@ def logsumexp_gradient(line: Line, x: Elements, where: Elements | None, grad: Pe
     if line.is_differentiated:
         grad = grad.masked_fill(exponentials.mass() == 0, 0)
     return (exponentials.power * inverse_mass(exponentials) * grad).masked_fill(x == -math.inf, 0)
+
+
+# A tangent is a result's change along a direction, and a curvature is its gradient's. That of softmax is its gradient.
+
+
+@program
+def log_softmax_tangent(line: Line, result: Elements, direction: Elements, scale: float) -> Elements:
+    is_absent = result == -math.inf
+    direction = direction.masked_fill(is_absent, 0)
+    return ((direction - line.sum(line.exp(result) * direction)) * scale).masked_fill(is_absent, 0)
+
+
+@program
+def softmax_curvature(
+    line: Line, result: Elements, grad: Elements, direction: Elements, scale: float, *, is_adjoint: bool
+) -> Elements:
+    """Differentiates the gradient by the result, from which it is computed. That Jacobian is not symmetric."""
+    is_absent = result == 0
+    grad, direction = grad.masked_fill(is_absent, 0), direction.masked_fill(is_absent, 0)
+    mixed = grad * line.sum(result * direction) if is_adjoint else result * line.sum(grad * direction)
+    return ((direction * (grad - line.sum(result * grad)) - mixed) * scale).masked_fill(is_absent, 0)
+
+
+@program
+def log_softmax_curvature(line: Line, result: Elements, grad: Elements, direction: Elements, scale: float) -> Elements:
+    is_absent = result == -math.inf
+    total = line.sum(grad.masked_fill(is_absent, 0))
+    return (line.exp(result) * direction.masked_fill(is_absent, 0) * (-total * scale)).masked_fill(is_absent, 0)
+
+
+def _mean_of(line: Line, exponentials: Exponentials, direction: Symbol) -> Symbol:
+    return line.sum(exponentials.power * direction.masked_fill(exponentials.power == 0, 0)) * inverse_mass(exponentials)
+
+
+@program
+def logsumexp_tangent(line: Line, x: Elements, where: Elements | None, direction: Elements) -> PerLine:
+    return _mean_of(line, line.exponentials(masked(x, where), 1.0, for_log=False), direction)
+
+
+@program
+def logsumexp_curvature(
+    line: Line, x: Elements, where: Elements | None, grad: PerLine, direction: Elements
+) -> Elements:
+    exponentials = line.exponentials(masked(x, where), 1.0, for_log=False)
+    deviation = (direction - _mean_of(line, exponentials, direction)).masked_fill(exponentials.power == 0, 0)
+    curved = exponentials.power * inverse_mass(exponentials) * deviation * grad
+    return curved.masked_fill(exponentials.power == 0, 0)

@@ -49,3 +49,32 @@ def additive_backward(
     operands = {"key": key, "query": query, "edge": edge, "attention": attention, "grad": grad}
     of_query, parts = engine.run(edges.additive_scores_gradient, 0, groups, source=source, **operands, slope=slope)
     return of_query, engine.run(reductions.total, 0, None, x=parts, is_float=True)[0]
+
+
+def activation_sums(
+    engine: Engine,
+    grad: Array,
+    query: Array,
+    key: Array,
+    edge: Array | None,
+    source: Partition,
+    groups: Partition,
+    slope: float,
+) -> Array:
+    return engine.run(
+        edges.activation_sums, 0, groups, source=source, key=key, query=query, edge=edge, grad=grad, slope=slope
+    )
+
+
+def activation_dots(
+    engine: Engine,
+    direction: Array,
+    query: Array,
+    key: Array,
+    edge: Array | None,
+    source: Partition,
+    groups: Partition,
+    slope: float,
+) -> Array:
+    operands = {"key": key, "query": query, "edge": edge, "direction": direction}
+    return engine.run(edges.activation_dots, 0, groups, source=source, **operands, slope=slope)

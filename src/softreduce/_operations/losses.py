@@ -90,12 +90,17 @@ def cross_entropy(
             gradient_comes=gradient_comes,
         )
     except RefusedError:
-        found = target if isinstance(target, np.ndarray) else np.from_dlpack(target)
-        _errors.check_range(found, classes, "target", options.ignore_index)
+        _name_bad_id(target, classes, options)
         raise
     if state is not None and reduction == "none":
         denominator[0] = 0
     return total if each is None else each, gradient if state is None else state
+
+
+def _name_bad_id(ids: Array, classes: int, options: LossOptions) -> None:
+    _errors.check_range(
+        ids if isinstance(ids, np.ndarray) else np.from_dlpack(ids), classes, "target", options.ignore_index
+    )
 
 
 def _in_two_visits(engine: Engine, logits: Array, *rest: Any) -> tuple[Array, Array]:
@@ -139,6 +144,50 @@ def cross_entropy_backward(
         denominator=state[-1:] if reduction == "mean" else None,
         options=options_of(options, classes, first, groups is not None),
     )
+
+
+def cross_entropy_derivative(
+    engine: Engine,
+    logits: Array,
+    target: Array,
+    grad: Array | None,
+    direction: Array | None,
+    weight: Array | None,
+    sample_weight: Array | None,
+    axis: int,
+    reduction: str,
+    options: LossOptions,
+    kind: str,
+) -> Array:
+    """Returns the "loss" itself, or one of the kinds that the program `derivative` has."""
+    if kind == "loss":
+        return cross_entropy(engine, logits, target, weight, sample_weight, None, axis, reduction, options, "never")[0]
+    classes, (ids, probabilities), each = logits.shape[axis], _split(logits, target), None
+    if kind == "tangent" and reduction == "none":
+        each = engine.empty(logits, row_shape(logits.shape, axis, None), _precise(logits))
+    try:
+        results = engine.run(
+            programs.derivative,
+            axis,
+            None,
+            out=[each, None, None],
+            logits=logits,
+            ids=ids,
+            target=probabilities,
+            weight=weight,
+            class_weights=weight if ids is not None and classes else None,
+            sample_weight=sample_weight,
+            row_grad=grad if reduction == "none" else None,
+            total_grad=None if reduction == "none" else grad,
+            direction=direction,
+            options=options_of(options, classes),
+            reduction=reduction,
+            kind=kind,
+        )
+    except RefusedError:
+        _name_bad_id(target, classes, options)
+        raise
+    return next(result for result in results if result is not None)
 
 
 def loss_summary(

@@ -27,6 +27,29 @@ def softmax_backward(
     return engine.run(program, axis, groups, result=result, grad=grad, scale=scale)
 
 
+def log_softmax_tangent(
+    engine: Engine, direction: Array, result: Array, groups: Partition | None, axis: int, scale: float
+) -> Array:
+    return engine.run(softmaxes.log_softmax_tangent, axis, groups, result=result, direction=direction, scale=scale)
+
+
+def softmax_curvature(
+    engine: Engine,
+    direction: Array,
+    grad: Array,
+    result: Array,
+    groups: Partition | None,
+    axis: int,
+    scale: float,
+    log: bool,
+    is_adjoint: bool,
+) -> Array:
+    operands = {"result": result, "grad": grad, "direction": direction}
+    if log:
+        return engine.run(softmaxes.log_softmax_curvature, axis, groups, **operands, scale=scale)
+    return engine.run(softmaxes.softmax_curvature, axis, groups, **operands, scale=scale, is_adjoint=is_adjoint)
+
+
 def logsumexp(engine: Engine, x: Array, mask: Array | None, groups: Partition | None, axis: int) -> Array:
     """A whole axis stays, with length 1."""
     return engine.run(softmaxes.logsumexp, axis, groups, x=x, where=mask)
@@ -36,6 +59,18 @@ def logsumexp_backward(
     engine: Engine, grad: Array, x: Array, mask: Array | None, groups: Partition | None, axis: int
 ) -> Array:
     return engine.run(softmaxes.logsumexp_gradient, axis, groups, x=x, where=mask, grad=grad)
+
+
+def logsumexp_tangent(
+    engine: Engine, direction: Array, x: Array, mask: Array | None, groups: Partition | None, axis: int
+) -> Array:
+    return engine.run(softmaxes.logsumexp_tangent, axis, groups, x=x, where=mask, direction=direction)
+
+
+def logsumexp_curvature(
+    engine: Engine, direction: Array, grad: Array, x: Array, mask: Array | None, groups: Partition | None, axis: int
+) -> Array:
+    return engine.run(softmaxes.logsumexp_curvature, axis, groups, x=x, where=mask, grad=grad, direction=direction)
 
 
 def entropy(engine: Engine, x: Array, mask: Array | None, groups: Partition | None, axis: int, scale: float) -> Array:

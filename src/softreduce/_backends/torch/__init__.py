@@ -10,9 +10,11 @@ from .indices import (
     checked_counts,
     checked_ids,
     counts_of,
+    crowding,
     highest,
     index_of,
     partition,
+    partition_of_lines,
     ptr_of_sizes,
     read_count,
     singletons,
@@ -21,7 +23,7 @@ from .indices import (
 from .linear import linear_loss, linear_loss_with_grad
 from .losses import cross_entropy
 from .operations import entropy, extreme, logsumexp, reduce, softmax, softmax_into
-from .primitives import gather
+from .reductions import gather
 from .routing import is_exported, is_plain, is_traced
 from .tensors import (
     as_companion,

@@ -173,6 +173,30 @@ def cross_entropy_with_gradient(logits: Tensor, *rest: Any) -> tuple[Tensor, Ten
     return loss, cross_entropy_backward(torch.ones_like(loss), None, logits, *rest)
 
 
+def cross_entropy_derivative(
+    logits: Tensor, target: Tensor, grad: Tensor | None, direction: Tensor | None, *rest: Any
+) -> Tensor:
+    weight, sample_weight, axis, reduction, options, kind = rest
+
+    def loss(logits: Tensor, target: Tensor) -> Tensor:
+        return cross_entropy(logits, target, weight, sample_weight, None, axis, reduction, options)[0]
+
+    def gradient(logits: Tensor) -> Tensor:
+        result, pull_back = torch.func.vjp(lambda logits: loss(logits, target), logits)[:2]
+        return pull_back(torch.ones_like(result) if grad is None else grad)[0]
+
+    if kind == "loss":
+        return loss(logits, target)
+    if kind == "target gradient":
+        assert grad is not None
+        return _vjp(lambda target: loss(logits, target), target, grad).to(logits.dtype)
+    if direction is None:
+        return gradient(logits)
+    if kind == "curvature":
+        return _vjp(gradient, logits, direction.to(logits.dtype))
+    return (gradient(logits) * direction).sum(axis if reduction == "none" else None, dtype=accumulator(logits.dtype))
+
+
 def reduce_backward(grad: Tensor, x: Tensor, groups: Partition, axis: int, how: str, ddof: float) -> Tensor:
     return _vjp(lambda x: _operations.reduce(FORMULAS, x, groups, axis, how, 0.0, ddof), x, grad)
 

@@ -172,6 +172,24 @@ def partition(index: Tensor, size: int | None, name: str, copies: bool = False) 
     return groups
 
 
+def partition_of_lines(ids: Tensor, size: int | None, name: str) -> tuple[Partition, int]:
+    """See its namesake in `_cpu`."""
+    if not is_traced(ids):
+        return _cpu.partition_of_lines(admit(ids, name), size, name)
+    # Checked first, since a bad index would land in the next line's groups.
+    within, (lines, _, after) = partition(ids.reshape(-1), size, name), ids.shape
+    starts = torch.arange(lines, device=ids.device).view(lines, 1, 1) * (within.size * after)
+    flat = (
+        (starts + torch.arange(after, device=ids.device)).add(index_of(within).view(ids.shape), alpha=after).reshape(-1)
+    )
+    return Partition(flat, None, lines * within.size * after, flat.shape[0], name), within.size
+
+
+def crowding(ids: Tensor, axis: int) -> tuple[int, int, int]:
+    """See its namesake in `_cpu`."""
+    return _cpu.crowding(admit(ids, "index"), axis)
+
+
 def without_empty_groups(groups: Partition) -> Partition:
     """Returns the same groups, numbered below the number of rows."""
     sorted_index, order = index_of(groups).sort()

@@ -158,6 +158,7 @@ linear_backward = Primitive(
     kernel=backward,
     formula=_backward_formula,
     fake=lambda grad, *arguments: _fake_gradients(*arguments),
+    batched=None,
 )
 linear = Primitive(
     "linear_cross_entropy",
@@ -170,6 +171,7 @@ linear = Primitive(
     save=save,
     backward=lambda ctx, grad: gradient(ctx, grad, linear_backward),
     differentiable=3,
+    batched=None,
 )
 
 

@@ -14,9 +14,11 @@ from ..._shapes import row_shape
 from ..._types import LossOptions, Partition
 from . import formulas, operands
 from .gate import check_memory, require
-from .operator import Primitive
-from .private import is_dense_memory
+from .loss_derivatives import derivative
+from .operator import Primitive, saved_arguments
+from .private import is_dense_memory, is_transformed
 from .routing import is_traced
+from .rules import like
 from .tensors import accumulator
 
 _PARAMETERS = (
@@ -50,9 +52,18 @@ def _hand_over(ctx: Any, grad: Tensor) -> tuple[Tensor]:
         factor = grad.item()
         if math.isfinite(factor):  # Or the zeros of rows that do not count would become NaN.
             return (gradient.data if factor == 1 else gradient.data.mul_(factor),)
-    with torch.no_grad():
-        state = _in_two_visits(logits, *companions, *ctx.options)[1]
-    return (_backward(grad, state, logits, *companions, *ctx.options),)
+    return (_gradient_without_state(grad, logits, *companions, *ctx.options),)
+
+
+def _gradient_without_state(grad: Tensor, logits: Tensor, target: Tensor, *rest: Any) -> Tensor:
+    weight, sample_weight, _, *options = rest
+    return derivative(logits, target, grad, None, weight, sample_weight, *options, "gradient")
+
+
+def _second_visit(ctx: Any, grad: Tensor) -> tuple[Tensor]:
+    state, *arguments = saved_arguments(ctx)
+    has_second_derivative = torch.is_grad_enabled() and ctx.options[0] is None
+    return (_gradient_without_state(grad, *arguments) if has_second_derivative else _backward(grad, state, *arguments),)
 
 
 _backward = Primitive(
@@ -60,7 +71,8 @@ _backward = Primitive(
     "Tensor grad, Tensor state, " + _PARAMETERS,
     check=operands.cross_entropy_backward,
     formula=formulas.cross_entropy_backward,
-    fake=lambda grad, state, logits, *_: logits.new_empty(logits.shape),
+    fake=lambda grad, state, logits, *_: like(logits),
+    batched=None,
 )
 _in_two_visits = Primitive(
     "cross_entropy",
@@ -70,7 +82,8 @@ _in_two_visits = Primitive(
     formula=formulas.cross_entropy,
     fake=_fake_loss,
     save=_save,
-    backward=lambda ctx, grad: (_backward(grad, *ctx.saved_tensors, *ctx.options),),
+    backward=_second_visit,
+    batched=None,
 )
 _with_gradient = Primitive(
     "cross_entropy_with_gradient",
@@ -79,9 +92,10 @@ _with_gradient = Primitive(
     check=operands.cross_entropy,
     kernel=functools.partial(_operations.cross_entropy, gradient_comes="now"),
     formula=formulas.cross_entropy_with_gradient,
-    fake=lambda logits, *rest: (_fake_loss(logits, *rest)[0], logits.new_empty(logits.shape)),
+    fake=lambda logits, *rest: (_fake_loss(logits, *rest)[0], like(logits)),
     save=_save,
     backward=_hand_over,
+    batched=None,
 )
 
 
@@ -108,4 +122,6 @@ def cross_entropy(
         is_scalable = reduction != "none" and logits.itemsize > 2 and logits.nbytes <= _MOST_EARLY_BYTES
         chosen = _with_gradient if is_scalable and groups is None else _in_two_visits
         return chosen.apply(*arguments, chosen.on_cpu)[0], None
+    if groups is None and (is_transformed() or target.requires_grad):
+        return derivative(logits, target, None, None, weight, sample_weight, axis, reduction, options, "loss"), None
     return _in_two_visits(*arguments)[0], None

@@ -1,7 +1,7 @@
 """The shapes and dtypes that each primitive needs. Each function takes that primitive's arguments."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import torch
@@ -27,6 +27,16 @@ def _rows(x: Tensor, name: str, groups: Partition | None, axis: int, dtypes: Con
 
 def _upstream_table(grad: Tensor, x: Tensor, groups: Partition | None, axis: int) -> None:
     require(grad, "grad", resized(x.shape, axis, 1 if groups is None else groups.size))
+
+
+def along_direction(check: Callable[..., None], *, data: int) -> Callable[..., None]:
+    """For a primitive that takes a direction before the arguments of `check`, in the shape of the one at `data`."""
+
+    def check_all(direction: Tensor, *rest: Any) -> None:
+        check(*rest)
+        require(direction, "the tangent", rest[data].shape)
+
+    return check_all
 
 
 def softmax(x: Tensor, mask: Tensor | None, groups: Partition | None, axis: int, *_: object) -> None:
@@ -120,6 +130,15 @@ def cross_entropy_backward(grad: Tensor, state: Tensor, logits: Tensor, *rest: A
     require(state, "state", (RECORD_FIELDS * math.prod(rows) + 1,), [accumulator(logits.dtype)])
 
 
+def cross_entropy_derivative(
+    logits: Tensor, target: Tensor, grad: Tensor | None, direction: Tensor | None, *rest: Any
+) -> None:
+    weight, sample_weight, axis, reduction = rest[:4]
+    cross_entropy(logits, target, weight, sample_weight, groups=None, axis=axis)
+    require(grad, "grad", row_shape(logits.shape, axis, None) if reduction == "none" else ())
+    require(direction, "the tangent", logits.shape)
+
+
 def linear(
     hidden: Tensor,
     weight: Tensor,
@@ -180,3 +199,16 @@ def additive_scores(
 def additive_backward(grad: Tensor, query: Tensor, *rest: Any) -> None:
     additive_scores(query, *rest)
     require(grad, "grad", (rest[4].length, query.shape[1]), [query.dtype])
+
+
+def activation_dots(
+    direction: Tensor, query: Tensor, key: Tensor, edge: Tensor | None, source: Partition, groups: Partition, _: float
+) -> None:
+    dot_scores(query, key, source, groups)
+    require(edge, "edge", (groups.length, *key.shape[1:]), [key.dtype])
+    require(direction, "the tangent", query.shape, [key.dtype])
+
+
+def activation_sums(grad: Tensor, query: Tensor, *rest: Any) -> None:
+    activation_dots(query, query, *rest)
+    require(grad, "grad", (rest[3].length, query.shape[1]), [query.dtype])

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ... import _cpu, _operations
 from ..._types import Partition
-from . import primitives
+from . import reductions, softmaxes
 from .private import is_dense_memory
 from .routing import CPU_ENGINE, PLAIN_TYPES, engine_name, is_traced
 
@@ -19,7 +19,7 @@ def softmax(
     scale: float = 1.0,
     log: bool = False,
 ) -> Tensor:
-    return primitives.softmax(x, mask, groups, axis, scale, log)
+    return softmaxes.softmax(x, mask, groups, axis, scale, log)
 
 
 def softmax_into(out: Tensor, x: Tensor, axis: int, *, mask: Tensor | None, scale: float, log: bool) -> None:
@@ -27,7 +27,7 @@ def softmax_into(out: Tensor, x: Tensor, axis: int, *, mask: Tensor | None, scal
     if is_traced(x) or not (are_plain and is_dense_memory(out)) or engine_name(x) != CPU_ENGINE:
         out.copy_(softmax(x, axis, mask=mask, scale=scale, log=log))
         return
-    x, mask, *_ = primitives.softmax.admitted((x, mask, None, axis, scale, log))
+    x, mask, *_ = softmaxes.softmax.admitted((x, mask, None, axis, scale, log))
     if _cpu.can_write_into(out, x):
         torch.autograd.graph.increment_version(out)
         _operations.softmax(_cpu, x, mask, groups=None, axis=axis, scale=scale, log=log, out=out)
@@ -36,16 +36,16 @@ def softmax_into(out: Tensor, x: Tensor, axis: int, *, mask: Tensor | None, scal
 
 
 def logsumexp(x: Tensor, axis: int, *, mask: Tensor | None = None, groups: Partition | None = None) -> Tensor:
-    return primitives.logsumexp(x, mask, groups, axis)
+    return softmaxes.logsumexp(x, mask, groups, axis)
 
 
 def entropy(x: Tensor, axis: int, *, mask: Tensor | None, groups: Partition | None = None, scale: float) -> Tensor:
-    return primitives.entropy(x, mask, groups, axis, scale)
+    return softmaxes.entropy(x, mask, groups, axis, scale)
 
 
 def reduce(x: Tensor, groups: Partition, axis: int, how: str, *, fill: float = 0, ddof: float = 0.0) -> Tensor:
-    return primitives.reduce(x, groups, axis, how, fill, ddof)
+    return reductions.reduce(x, groups, axis, how, fill, ddof)
 
 
 def extreme(x: Tensor, groups: Partition, axis: int, *, largest: bool, fill: float = 0) -> tuple[Tensor, Tensor]:
-    return primitives.extreme(x, groups, axis, largest, fill)
+    return reductions.extreme(x, groups, axis, largest, fill)

@@ -1,7 +1,8 @@
 """`Primitive`: one callable that joins a kernel, its plain formula, its gradient rule and its operator."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import compress, zip_longest
 from typing import Any
 
 import torch
@@ -13,8 +14,9 @@ from .formulas import FORMULAS
 from .gate import Unmeasured, admit, check_memory, is_ready
 from .indices import sort_of
 from .library import LIBRARY
-from .private import below_autograd, is_eager, is_transformed, is_vectorised_gradient
+from .private import below_autograd, is_eager, is_transformed, is_vectorised_gradient, without_ended_transforms
 from .routing import CPU_ENGINE, ENGINES, PLAIN_TYPES, engine_name, engine_of, is_exported, is_recorded
+from .transforms import on_a_new_axis, run_transformed
 
 # Operators take only tensors and scalars, so these argument types are spelled out in their schemas.
 _SPELLED_OUT = {
@@ -30,16 +32,20 @@ class Primitive:
 
     Args:
         name: The function's name in `_operations`, and the operator's in `torch.ops.softreduce`.
-        parameters: The operator's parameters, where the types `Groups` and `LossOptions` may also appear. The first
-            is a tensor, and chooses the engine.
+        parameters: The operator's parameters, where the types `Groups` and `LossOptions` may also appear. Tensors
+            come first, and the first of them chooses the engine.
         check: Takes the arguments, and raises unless their shapes and dtypes agree.
         outputs: The number of results. Only the first is differentiable.
         kernel: Takes an engine and the arguments, for an operation that is not in `_operations`.
         formula: Takes the arguments, where the operation should not simply run on the engine of plain formulas.
         fake: Returns empty results of the right shapes and dtypes. All results are contiguous.
-        save: `save(ctx, arguments, results)` keeps what `backward` needs.
+        save: `save(ctx, arguments, results)` keeps what `backward` needs. By default, `saved_arguments` has them all.
         backward: `backward(ctx, grad)` returns a tuple with the gradients of the first `differentiable` arguments.
-            Where any other gradient is needed, the formula runs instead of the kernel.
+            Where any other gradient is needed, the formula runs instead of the kernel. By default, the formula of a
+            single result is differentiated, but only once a backward pass asks.
+        tangent: `tangent(arguments, results, *tangents)` is the rule for forward mode. The tangents are those of the
+            differentiable arguments, and may be None. Without a rule, or if it returns None, the formula runs.
+        batched: The rule for `vmap`, in the form of `on_a_new_axis`. With None, all transforms get the formula.
         folds_groups: Whether the kernel walks the partition named `groups` group by group, which takes a sort.
     """
 
@@ -56,12 +62,14 @@ class Primitive:
         save: Callable[..., None] | None = None,
         backward: Callable[..., tuple[Tensor | None, ...]] | None = None,
         differentiable: int = 1,
+        tangent: Callable[..., Tensor | None] | None = None,
+        batched: Callable[..., Any] | None = on_a_new_axis,
         folds_groups: bool = True,
     ) -> None:
         self.name, self.check, self.kernel = name, check, kernel or getattr(_operations, name)
         self.formula = formula = formula or functools.partial(self.kernel, FORMULAS)
         self.on_cpu = functools.partial(self.kernel, _cpu)
-        self.differentiable = differentiable if backward else 0
+        self.tangent, self.batched = tangent, batched
         declared = [parameter.split() for parameter in parameters.split(",")]
         self.types, self.names = [kind for kind, _ in declared], [label for _, label in declared]
         self.tensors = [at for at, kind in enumerate(self.types) if kind.startswith("Tensor")]
@@ -75,8 +83,23 @@ class Primitive:
         LIBRARY.impl(name, self._differentiate, "Autograd")
         LIBRARY.impl(name, lambda *flat: formula(*self._unflatten(flat)), "FuncTorchBatchedDecomposition")
         torch.library.register_fake(self.operator, lambda *flat: fake(*self._unflatten(flat)), lib=LIBRARY)
-        if save and backward:
-            self.apply = autograd_function(name, save, backward, len(declared) - differentiable + 1)
+        self.differentiable = differentiable if backward else len(self.tensors) * (outputs == 1)
+        rules = (save or self._save_arguments, backward or self.backward_by_formula)
+        self.apply = autograd_function(name, *rules, constants=len(declared) - self.differentiable + 1)
+
+    def _save_arguments(self, ctx: Any, arguments: Sequence[Any], _: object) -> None:
+        ctx.save_for_backward(*arguments[: len(self.tensors)])
+        ctx.options = arguments[len(self.tensors) :]
+
+    def backward_by_formula(self, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        arguments, needs = saved_arguments(ctx), ctx.needs_input_grad[: self.differentiable]
+
+        def formula(*inputs: Tensor) -> Tensor:
+            given = iter(inputs)
+            return self.formula(*[next(given) if is_needed else x for x, is_needed in zip_longest(arguments, needs)])
+
+        gradients = iter(torch.func.vjp(formula, *compress(arguments, needs))[1](grad))
+        return tuple(next(gradients) if is_needed else None for is_needed in needs)
 
     def __call__(self, *arguments: Any) -> Any:
         last = self.admits_directly(arguments)
@@ -107,8 +130,20 @@ class Primitive:
         return last if last < 0 or torch.is_grad_enabled() else -1
 
     def _route(self, arguments: Any) -> Any:
-        if is_transformed() or is_exported() or engine_name(arguments[0]) is None:
+        if is_exported() or engine_name(arguments[0]) is None:
             return self._by_formula(*arguments)
+        if torch.compiler.is_dynamo_compiling():
+            return self._by_formula(*arguments) if is_transformed() else self.operator(*self._flatten(arguments))
+        arguments = list(arguments)
+        for at in self.tensors:
+            if arguments[at] is not None:  # The backward pass of `vjp` gets these.
+                arguments[at] = without_ended_transforms(arguments[at])
+        if not is_transformed():
+            return self.run_untransformed(arguments)
+        results = self.batched and run_transformed(self, list(arguments))
+        return self._by_formula(*arguments) if results is None else results
+
+    def run_untransformed(self, arguments: Any) -> Any:
         if is_recorded():
             return self.operator(*self._flatten(arguments))
         for at in self.tensors:
@@ -153,7 +188,7 @@ class Primitive:
                 check_memory(arguments[at], self.names[at])
         return self.formula(*arguments)
 
-    def _last_with_gradient(self, arguments: Any) -> int:
+    def last_with_gradient(self, arguments: Any) -> int:
         last = -1
         if torch.is_grad_enabled():
             for at in self.tensors:
@@ -162,7 +197,7 @@ class Primitive:
         return last
 
     def _run(self, kernel: Callable[..., Any], arguments: Any) -> Any:
-        last = self._last_with_gradient(arguments)
+        last = self.last_with_gradient(arguments)
         if last < 0:
             return kernel(*arguments)
         return self.apply(*arguments, kernel) if last < self.differentiable else self._by_formula(*arguments)
@@ -174,7 +209,7 @@ class Primitive:
         arguments = self._unflatten(flat)
         if is_transformed() or is_exported() or engine_name(flat[0]) is None:
             return self._by_formula(*arguments)
-        if self._last_with_gradient(arguments) >= 0 and not torch.compiler.is_compiling():
+        if self.last_with_gradient(arguments) >= 0 and not torch.compiler.is_compiling():
             for groups in filter(None, (arguments[at] for at in self.partitions)):
                 # The backward pass trusts what it once checked, and the caller may change an index in place.
                 groups.index, groups.ptr = (x if x is None else x.clone() for x in (groups.index, groups.ptr))
@@ -202,7 +237,7 @@ class Primitive:
         if groups is None:
             return ()
         # The backward pass gets its partitions from this call, and may walk any of them.
-        if torch.compiler.is_dynamo_compiling() and (at in self.folded or self._last_with_gradient(arguments) >= 0):
+        if torch.compiler.is_dynamo_compiling() and (at in self.folded or self.last_with_gradient(arguments) >= 0):
             return sort_of(groups)
         return groups.sort
 
@@ -227,6 +262,10 @@ class Primitive:
                 if all(each is not None for each in sort):
                     arguments[at].sort = tuple(sort)
         return arguments
+
+
+def saved_arguments(ctx: Any) -> tuple[Any, ...]:
+    return *ctx.saved_tensors, *ctx.options
 
 
 def _check_device(x: Tensor, name: str, first: Tensor) -> None:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, _are_functorch_transforms_active, _dispatch_keys, _is_tracing
+from torch._C import DispatchKey, _are_functorch_transforms_active, _dispatch_keys, _functorch, _is_tracing
 from torch._C._functorch import is_legacy_batchedtensor, unwrap_if_dead
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling, is_exporting
@@ -29,6 +29,7 @@ FSDP_MARK = "_is_fsdp_managed_module"
 MEMORY_TRACKERS = "torch.distributed._tools"
 REPLICATE = "_replicate_for_data_parallel"  # The method through which `DataParallel` copies a module.
 
+_KINDS = {kind: name for name, kind in _functorch.TransformType.__members__.items()}
 _KINDS_OF_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _DENSE_KEYS = torch._C.DispatchKeySet(DispatchKey.ADInplaceOrView)
 for _device in ("CPU", "CUDA"):
@@ -57,6 +58,89 @@ def unwrapped(x: Tensor) -> Tensor:
 def is_transformed() -> bool:
     """Whether `torch.func` or forward mode is at work. Kernels and custom operators would drop their tangents."""
     return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+class Transform:
+    """One level of `torch.func`, whose `kind` is "Grad", "Jvp", "Vmap" or "Functionalize"."""
+
+    def __init__(self, interpreter: Any) -> None:
+        self._interpreter, self._level, self.kind = interpreter, interpreter.level(), _KINDS[interpreter.key()]
+
+    @property
+    def batch_size(self) -> int:
+        return _functorch.CVmapInterpreterPtr(self._interpreter).batchSize()
+
+    def wraps(self, x: Tensor) -> bool:
+        return _functorch.maybe_get_level(x) == self._level
+
+    def wrap(self, x: Tensor) -> Tensor:
+        return _functorch._wrap_for_grad(x, self._level)
+
+    def unwrap(self, x: Tensor) -> Tensor:
+        return _functorch._unwrap_for_grad(x, self._level)
+
+    def lift(self, x: Tensor) -> Tensor:
+        return x if self.wraps(x) else self.wrap(x)
+
+    def batch(self, x: Tensor) -> Tensor:
+        return _functorch._add_batch_dim(x, 0, self._level)
+
+    def unbatch(self, x: Tensor) -> tuple[Tensor, int | None]:
+        return _functorch._unwrap_batched(x, self._level)
+
+    def record(self, apply: Callable[..., Any], *arguments: Any) -> Any:
+        """Applies an `autograd.Function` at this level alone."""
+        was_allowed = _functorch.get_single_level_autograd_function_allowed()
+        try:
+            _functorch.set_single_level_autograd_function_allowed(True)
+            return apply(*arguments)
+        finally:
+            _functorch.set_single_level_autograd_function_allowed(was_allowed)
+
+    def below(self) -> Callable[[Callable[..., Any], list[Any]], Any]:
+        """Returns `call(function, arguments)`, which runs outside this level, in the modes that hold now."""
+        records, pushes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+        if self.kind == "Grad":
+            records = records and _functorch.CGradInterpreterPtr(self._interpreter).prevGradMode()
+        elif self.kind == "Jvp":
+            pushes = pushes and _functorch.CJvpInterpreterPtr(self._interpreter).prevFwdGradMode()
+
+        def call(function: Callable[..., Any], arguments: list[Any]) -> Any:
+            before, layer = (
+                (torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()),
+                _functorch.pop_dynamic_layer_stack(),
+            )
+            try:
+                _set_modes(records, pushes)
+                return function(*arguments)
+            finally:
+                _set_modes(*before)
+                _functorch.push_dynamic_layer_stack(layer)
+
+        return call
+
+
+def _set_modes(records: bool, pushes: bool) -> None:
+    torch._C._set_grad_enabled(records)
+    torch._C._set_fwd_grad_enabled(pushes)
+
+
+def innermost_transform() -> Transform | None:
+    interpreter = _functorch.peek_interpreter_stack()
+    return None if interpreter is None else Transform(interpreter)
+
+
+def without_ended_transforms(x: Tensor) -> Tensor:
+    while (inner := unwrap_if_dead(x)) is not x:
+        x = inner
+    return x
+
+
+def without_gradient_wrappers(ids: Tensor) -> Tensor | None:
+    """Returns integers as they are outside all transforms, or None if they differ there."""
+    while _functorch.is_gradtrackingtensor(ids):
+        ids = _functorch.get_unwrapped(ids)
+    return None if _functorch.is_functorch_wrapped_tensor(ids) else ids
 
 
 def is_eager() -> bool:

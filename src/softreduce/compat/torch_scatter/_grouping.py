@@ -5,9 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ... import _cpu
 from ..._backends import torch as tensors
-from ..._backends.torch.gate import admit
 from ..._types import Partition
 from ._broadcasting import Index
 
@@ -39,7 +37,7 @@ class Grouping:
             self.groups = tensors.partition(index, size, name, tensors.needs_grad(src))
             self.size, self.length = self.groups.size, self.groups.length
         else:
-            self._from_lines(index, size, name)
+            (self.groups, self.size), self.length = tensors.partition_of_lines(index, size, name), index.shape[1]
 
     def _as_lines(self, index: Tensor, varying: list[int]) -> Tensor:
         """Returns the index as `(before, entries, after)`."""
@@ -49,18 +47,6 @@ class Grouping:
         lengths = [entries if k == self.dim else self.shape[k] for k in range(self.axis, self.last + 1)]
         index = index.reshape(index.shape[self.axis : self.last + 1])
         return index.expand(lengths).reshape(self.before, entries, self.after)
-
-    def _from_lines(self, index: Tensor, size: int | None, name: str) -> None:
-        self.length = index.shape[1]
-        if not tensors.is_traced(index):
-            self.groups, self.size = _cpu.partition_of_lines(admit(index, name), size, name)
-            return
-        # Checked first, since a bad index would land in the next line's groups.
-        checked = tensors.partition(index.reshape(-1), size, name)
-        index, self.size = tensors.index_of(checked).view(index.shape), checked.size
-        starts = torch.arange(self.before, device=index.device).view(self.before, 1, 1) * (self.size * self.after)
-        flat = (starts + torch.arange(self.after, device=index.device)).add(index, alpha=self.after).reshape(-1)
-        self.groups = Partition(flat, None, self.before * self.size * self.after, flat.shape[0], name)
 
     def _from_pointer(self, ptr: Tensor, length: int | None) -> None:
         if ptr.ndim == 1:

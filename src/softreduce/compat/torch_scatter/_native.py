@@ -8,9 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from ... import _cpu
 from ..._backends import torch as tensors
-from ..._backends.torch.gate import admit
 
 _MOST_ROWS = 128  # In a group. Their rounding errors then stay below 1e-5.
 _FEW_ELEMENTS = 2**15  # For which flattening an index of several axes costs more than a kernel saves.
@@ -27,7 +25,7 @@ def try_sum(src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int 
         return None
     if tensors.is_traced(src) or tensors.is_traced(index) or (out is not None and out.dtype is not src.dtype):
         return None
-    lowest, highest, most_rows = _cpu.crowding(admit(index, "index"), dim if index.ndim > 1 else 0)
+    lowest, highest, most_rows = tensors.crowding(index, dim if index.ndim > 1 else 0)
     if lowest < 0 or highest >= (src.numel() if size is None else size):
         return None
     if src.dtype is torch.float32 and not (most_rows <= _MOST_ROWS and _is_moderate(src)):

@@ -1,0 +1,134 @@
+"""The primitives of softmax, logsumexp and entropy, with their rules to second order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from . import formulas, operands
+from .operator import Primitive, saved_arguments
+from .rules import add, like, per_group
+
+_LINES = "Groups groups, int axis"
+_OF_RESULT = f"Tensor y, {_LINES}, float scale"
+_OF_INPUT = f"Tensor x, Tensor? mask, {_LINES}"
+
+
+def _softmax_tangent(direction: Tensor, y: Tensor, *options: Any) -> Tensor:
+    *lines_and_scale, log = options
+    return log_softmax_tangent(direction, y, *lines_and_scale) if log else softmax_backward(direction, y, *options)
+
+
+def _softmax_backward_adjoint(ctx: Any, direction: Tensor) -> tuple[Tensor | None, ...]:
+    grad, *rest = saved_arguments(ctx)
+    return (
+        _softmax_tangent(direction, *rest) if ctx.needs_input_grad[0] else None,
+        softmax_curvature(direction, grad, *rest, True) if ctx.needs_input_grad[1] else None,
+    )
+
+
+def _softmax_backward_tangent(arguments: Sequence[Any], _: Tensor, of_grad: Tensor | None, of_y: Tensor | None) -> Any:
+    return add(
+        None if of_grad is None else softmax_backward(of_grad, *arguments[1:]),
+        None if of_y is None else softmax_curvature(of_y, *arguments, False),
+    )
+
+
+def _save_softmax(ctx: Any, arguments: Sequence[Any], y: Tensor) -> None:
+    ctx.save_for_backward(y)
+    ctx.options = arguments[2:]
+
+
+log_softmax_tangent = Primitive(
+    "log_softmax_tangent",
+    f"Tensor direction, {_OF_RESULT}",
+    check=operands.softmax_backward,
+    fake=lambda _, y, *__: like(y),
+)
+softmax_curvature = Primitive(
+    "softmax_curvature",
+    f"Tensor direction, Tensor grad, {_OF_RESULT}, bool log, bool is_adjoint",
+    check=operands.along_direction(operands.softmax_backward, data=1),
+    fake=lambda _, grad, y, *__: like(y),
+)
+softmax_backward: Primitive = Primitive(
+    "softmax_backward",
+    f"Tensor grad, {_OF_RESULT}, bool log",
+    check=operands.softmax_backward,
+    fake=like,
+    backward=_softmax_backward_adjoint,
+    differentiable=2,
+    tangent=_softmax_backward_tangent,
+)
+softmax = Primitive(
+    "softmax",
+    f"{_OF_INPUT}, float scale, bool log",
+    check=operands.softmax,
+    formula=formulas.softmax,
+    fake=like,
+    save=_save_softmax,
+    backward=lambda ctx, grad: (softmax_backward(grad, *ctx.saved_tensors, *ctx.options),),
+    tangent=lambda arguments, y, of_x: _softmax_tangent(of_x, y, *arguments[2:]),
+)
+
+
+def _logsumexp_backward_adjoint(ctx: Any, direction: Tensor) -> tuple[Tensor | None, ...]:
+    grad, *rest = saved_arguments(ctx)
+    return (
+        logsumexp_tangent(direction, *rest) if ctx.needs_input_grad[0] else None,
+        logsumexp_curvature(direction, grad, *rest) if ctx.needs_input_grad[1] else None,
+    )
+
+
+def _logsumexp_backward_tangent(
+    arguments: Sequence[Any], _: Tensor, of_grad: Tensor | None, of_x: Tensor | None
+) -> Any:
+    return add(
+        None if of_grad is None else logsumexp_backward(of_grad, *arguments[1:]),
+        None if of_x is None else logsumexp_curvature(of_x, *arguments),
+    )
+
+
+logsumexp_tangent = Primitive(
+    "logsumexp_tangent",
+    f"Tensor direction, {_OF_INPUT}",
+    check=operands.along_direction(operands.softmax, data=0),
+    fake=lambda _, x, mask, groups, axis: per_group(x, groups, axis),
+)
+logsumexp_curvature = Primitive(
+    "logsumexp_curvature",
+    f"Tensor direction, Tensor grad, {_OF_INPUT}",
+    check=operands.along_direction(operands.logsumexp_backward, data=1),
+    fake=lambda _, grad, x, *__: like(x),
+)
+logsumexp_backward: Primitive = Primitive(
+    "logsumexp_backward",
+    f"Tensor grad, {_OF_INPUT}",
+    check=operands.logsumexp_backward,
+    fake=lambda grad, x, *_: like(x),
+    backward=_logsumexp_backward_adjoint,
+    differentiable=2,
+    tangent=_logsumexp_backward_tangent,
+)
+logsumexp = Primitive(
+    "logsumexp",
+    _OF_INPUT,
+    check=operands.softmax,
+    fake=lambda x, mask, groups, axis: per_group(x, groups, axis),
+    backward=lambda ctx, grad: (logsumexp_backward(grad, *saved_arguments(ctx)),),
+    tangent=lambda arguments, _, of_x: logsumexp_tangent(of_x, *arguments),
+)
+
+entropy_backward = Primitive(
+    "entropy_backward",
+    f"Tensor grad, {_OF_INPUT}, float scale",
+    check=operands.logsumexp_backward,
+    fake=lambda grad, x, *_: like(x),
+)
+entropy = Primitive(
+    "entropy",
+    f"{_OF_INPUT}, float scale",
+    check=operands.softmax,
+    fake=lambda x, mask, groups, axis, scale: per_group(x, groups, axis),
+    backward=lambda ctx, grad: (entropy_backward(grad, *saved_arguments(ctx)),),
+)

@@ -1,0 +1,162 @@
+"""The programs of cross-entropy. `rows` has the loss of one row, and `slopes` its derivatives."""
+
+from typing import Literal
+
+from ..._program import (
+    Elements,
+    Line,
+    Lookup,
+    PerLine,
+    PerPosition,
+    PrecisePerLine,
+    Record,
+    Scalar,
+    Total,
+    merge_exponentials,
+    program,
+)
+from .rows import Options, Row, conclude, finite_if_unused, reduced, row_counts, share_of, smoothed, summarise, times
+from .slopes import Labels, bend_of, curvature_of, slopes_of, target_slopes_of
+
+_BAD_ID = "target holds a value that is neither a class id nor ignore_index"
+
+
+@program(refusal=_BAD_ID)
+def loss(
+    line: Line,
+    logits: Elements,
+    ids: PerLine | None,
+    target: Elements | None,
+    weight: PerPosition | None,
+    class_weights: Lookup | None,
+    sample_weight: PerLine | None,
+    options: Options,
+    reduction: str,
+    gradient_comes: Literal["now", "later", "never"],
+) -> tuple[PrecisePerLine | None, Total | None, Total | None, Record | None, Elements | None]:
+    """Takes `ids` or `target`. `weight` and `class_weights` are the same, except that a shard has part of the first.
+
+    Returns what `reduced` does. For a gradient that comes later, the denominator and the record follow. One that
+    comes now, in the same visit to each row, is that of the result's sum.
+    """
+    counts = row_counts(ids, sample_weight, options)
+    if counts is not None:
+        line.needed_only_if(counts)
+    if line.is_differentiated:
+        magnitude = line.sum(smoothed(line, ids, target, weight, logits, options).abs().detach())
+        is_used = magnitude != 0
+        if options.z_loss is not None:
+            is_used = is_used | (share_of(line, magnitude, ids, class_weights, options) != 0)
+        logits = finite_if_unused(line, logits, is_used, counts)
+    row = summarise(line, logits, ids, target, weight, options)
+    losses, record = conclude(line, row, ids, class_weights, sample_weight, options)
+    denominator = line.total(record[0])
+    each, total = reduced(line, losses, denominator, reduction)
+    if gradient_comes == "later":
+        return each, total, None if reduction == "none" else denominator, record, None
+    if gradient_comes == "never":
+        return each, total, None, None, None
+    labels, divisor = (
+        Labels(ids, target, weight, class_weights, sample_weight),
+        denominator if reduction == "mean" else None,
+    )
+    slopes, _ = slopes_of(line, logits, labels, record, line.wide(1.0), divisor, options)
+    return each, total, None, None, slopes
+
+
+@program
+def gradient(
+    line: Line,
+    logits: Elements,
+    ids: PerLine | None,
+    target: Elements | None,
+    weight: PerPosition | None,
+    class_weights: Lookup | None,
+    sample_weight: PerLine | None,
+    record: Record,
+    row_grad: PerLine | None,
+    total_grad: Scalar | None,
+    denominator: Scalar | None,
+    options: Options,
+) -> Elements:
+    """Takes the upstream gradient of each row or of their total, and for a mean its denominator."""
+    grad, labels = (
+        row_grad if total_grad is None else total_grad,
+        Labels(ids, target, weight, class_weights, sample_weight),
+    )
+    assert grad is not None
+    slopes, counts = slopes_of(line, logits, labels, record, grad, denominator, options)
+    line.needed_only_if(counts)
+    return slopes
+
+
+@program(refusal=_BAD_ID)
+def derivative(
+    line: Line,
+    logits: Elements,
+    ids: PerLine | None,
+    target: Elements | None,
+    weight: PerPosition | None,
+    class_weights: Lookup | None,
+    sample_weight: PerLine | None,
+    row_grad: PerLine | None,
+    total_grad: Scalar | None,
+    direction: Elements | None,
+    options: Options,
+    reduction: str,
+    kind: Literal["gradient", "target gradient", "tangent", "curvature"],
+) -> tuple[PrecisePerLine | None, Total | None, Elements | None]:
+    """Needs no record. A tangent is the loss's change along `direction`, and a curvature is the gradient's."""
+    labels, row = (
+        Labels(ids, target, weight, class_weights, sample_weight),
+        summarise(line, logits, ids, target, weight, options),
+    )
+    record = conclude(line, row, ids, class_weights, sample_weight, options)[1]
+    grad = line.wide(1.0) if row_grad is None and total_grad is None else row_grad if total_grad is None else total_grad
+    assert grad is not None
+    denominator = line.total(record[0]) if reduction == "mean" else None
+    if kind == "target gradient":
+        return None, None, target_slopes_of(line, logits, labels, row, grad, denominator, options)
+    slopes, _ = slopes_of(line, logits, labels, record, grad, denominator, options)
+    if direction is None:
+        return None, None, slopes
+    if kind == "tangent":
+        tangents = line.sum(times(line, slopes, direction))
+        return (tangents, None, None) if reduction == "none" else (None, line.total(tangents), None)
+    curved = curvature_of(line, logits, direction, labels, row, grad, denominator, options)
+    return None, None, curved if options.softcap is None else curved + bend_of(line, logits, slopes, direction, options)
+
+
+@program
+def summary(
+    line: Line,
+    logits: Elements,
+    ids: PerLine | None,
+    target: Elements | None,
+    weight: PerPosition | None,
+    options: Options,
+) -> Record:
+    """Returns what stands for one shard's classes of a row."""
+    return summarise(line, logits, ids, target, weight, options)
+
+
+@program(refusal=_BAD_ID)
+def loss_from_summaries(
+    line: Line,
+    peaks: Elements,
+    rests: Elements,
+    masses: Elements,
+    gaps: Elements,
+    ids: PerLine | None,
+    class_weights: Lookup | None,
+    sample_weight: PerLine | None,
+    options: Options,
+    reduction: str,
+) -> tuple[PrecisePerLine | None, Total | None, Total, Record]:
+    """Runs along the shards, and gives the results of `loss` for a gradient that comes later."""
+    scale = 1.0 if options.softcap is not None else options.scale
+    peak, rest, drops = merge_exponentials(line, peaks, rests, scale)
+    row = Row(peak, rest, line.sum(masses), line.sum(gaps + times(line, masses, drops)))
+    losses, record = conclude(line, row, ids, class_weights, sample_weight, options)
+    denominator = line.total(record[0])
+    return *reduced(line, losses, denominator, reduction), denominator, record
