@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import softreduce as sr
+from softreduce._backends.torch import operations
 from softreduce._cpu import engine
 from softreduce._cpu.loops import choice, layout
 from softreduce._cpu.loops.scatter import Scatter, can_scatter
@@ -81,6 +82,17 @@ def test_logits_that_need_their_maximum(loop, dtype, wild):
     assert_close(sr.group_softmax(x, index), reference.per_row(reference.softmax, 0, index, 3, x), dtype)
     expected = reference.group_reduce(x, index, "logsumexp", 0, 3)
     assert_close(sr.group_reduce(x, index, "logsumexp"), expected, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("wild", [[3e4, 3e4], [-1e9, 0], [np.inf, 0], [np.nan, 0], [-np.inf] * 2])
+def test_the_gradient_of_logsumexp_from_its_state(loop, force, dtype, wild):
+    x, index = TENSORS.make([0.5, wild[0], -1, wild[1]] * 9, dtype), np.array([0, 2, 0, 2] * 9)
+    function = partial(sr.group_reduce, groups=index, reduce="logsumexp")
+    expected = TENSORS.run(function, x, 3)
+    force(operations, "_WORTH_A_STATE", 0)
+    for ours, theirs in zip(TENSORS.run(function, x, 3), expected, strict=True):
+        assert_close(ours, theirs, dtype)
 
 
 def test_a_small_gradient_through_large_logits(loop):

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import softreduce as sr
-from softreduce._backends.torch import formulas, routing
+from softreduce._backends.torch import formulas, routing, softmaxes
 from softreduce.compat import pyg, torch_scatter
 
 FOR_SCRIPTS = {f"softreduce::{name}" for name in ("scatter", "module_softmax", "module_loss")}  # They call the others.
@@ -363,6 +363,7 @@ def test_opcheck(x):
         with_gradient(everything, x)
         sr.Groups.from_ptr(PTR).index.sum()
         sr.cross_entropy(x, INDEX, return_grad=True)
+        with_gradient(lambda x: softmaxes.logsumexp_and_state(x, None, None, 1)[0], x)
         torch.autograd.functional.hvp(scalar(everything), x, x.cos())
         sr.cross_entropy(x, functional.one_hot(INDEX, 4))
     defined = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("softreduce::")}

@@ -78,28 +78,35 @@ class _Recipe:
             size=None if groups is None else size,
             is_sorted=groups is None or plan_of(groups).is_sorted,
             is_over_edges=is_over_edges,
+            streamed_folds=0 if groups is None or is_over_edges else len(variant.streamed_graph.folds),
         )
-        lines = split_at_totals(call.graph).lines
-        make_loop = choice.choose_loop(call if lines is call.graph else call._replace(graph=lines))
-        if make_loop is Stream and call.graph is not variant.streamed_graph:
-            call = call._replace(graph=variant.streamed_graph)
-        if lines is not variant.graph:
-            make_loop = functools.partial(WithTotals, make_loop=make_loop)
-        self._variant, self._call, self._make_loop = variant, call, make_loop
+        self._variant, self._call = variant, call
         shapes = [result_shape(role, shape, axis, size) for _, role, _ in variant.results]
         self.results = [
             (at, f"result{at}", memory.allocator(like, lengths, format))
             for (at, _, format), lengths in zip(variant.results, shapes, strict=True)
         ]
         self.no_results: list[Array] = [None] * len(program.results)
-        self.copied, self.options, self.flags = variant.copied, variant.options, _flags_of(call.graph)
-        is_empty = lines is variant.graph and (size == 0 or all(0 in each for each in shapes))
-        self.loop = None if is_empty else make_loop(call)
+        self.copied, self.options, self.loop, graph = variant.copied, variant.options, None, call.graph
+        if (size and any(0 not in each for each in shapes)) or split_at_totals(graph).after:
+            self.loop, graph = _plan(call, streamed=variant.streamed_graph if call.streamed_folds else graph)
+        self.flags = _flags_of(graph)
 
     @functools.cached_property
     def careful_loop(self) -> Loop:
         """Does without the shortcuts."""
-        return self._make_loop(self._call._replace(graph=self._variant.careful_graph))
+        graph = self._variant.careful_graph
+        return _plan(self._call._replace(graph=graph, streamed_folds=len(graph.folds)), streamed=graph)[0]
+
+
+def _plan(call: Call, streamed: Graph) -> tuple[Loop, Graph]:
+    """Returns the loop, and the graph that it runs: the call's own, or for a stream the other."""
+    lines = split_at_totals(call.graph).lines
+    has_totals = lines is not call.graph
+    make_loop = choice.choose_loop(call._replace(graph=lines) if has_totals else call)
+    if make_loop is Stream and streamed is not call.graph:
+        call = call._replace(graph=streamed)
+    return WithTotals(call, make_loop) if has_totals else make_loop(call), call.graph
 
 
 @functools.cache

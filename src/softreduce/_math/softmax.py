@@ -2,7 +2,7 @@
 
 import math
 
-from .._program import Elements, Exponentials, Line, PerLine, Symbol, program
+from .._program import Elements, Exponentials, Line, PerLine, PrecisePerLine, Symbol, program
 
 
 def masked(x: Symbol, where: Symbol | None) -> Symbol:
@@ -52,6 +52,23 @@ def log_softmax_gradient(line: Line, result: Elements, grad: Elements, scale: fl
 def logsumexp(line: Line, x: Elements, where: Elements | None) -> PerLine:
     exponentials = line.exponentials(masked(x, where), 1.0, for_log=True)
     return exponentials.peak + line.log1p(exponentials.rest())
+
+
+@program
+def logsumexp_and_state(
+    line: Line, x: Elements, where: Elements | None
+) -> tuple[PerLine, PrecisePerLine, PrecisePerLine]:
+    """The peak and the rest spare the gradient two of its three passes. The rounded result could not serve for them."""
+    exponentials = line.exponentials(masked(x, where), 1.0, for_log=True)
+    return logsumexp.function(line, x, where), exponentials.peak, exponentials.rest()
+
+
+@program
+def logsumexp_gradient_from_state(
+    line: Line, x: Elements, where: Elements | None, grad: PerLine, peak: PerLine, rest: PerLine
+) -> Elements:
+    x, factor = masked(x, where), grad / (rest.masked_fill(peak == math.inf, math.nan) + 1)
+    return (line.exp(x - peak.masked_fill(peak == -math.inf, 0)) * factor).masked_fill(x == -math.inf, 0)
 
 
 @program

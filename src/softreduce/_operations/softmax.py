@@ -55,6 +55,27 @@ def logsumexp(engine: Engine, x: Array, mask: Array | None, groups: Partition | 
     return engine.run(softmaxes.logsumexp, axis, groups, x=x, where=mask)
 
 
+def logsumexp_and_state(
+    engine: Engine, x: Array, mask: Array | None, groups: Partition | None, axis: int
+) -> tuple[Array, Array, Array]:
+    return engine.run(softmaxes.logsumexp_and_state, axis, groups, x=x, where=mask)
+
+
+def logsumexp_backward_from_state(
+    engine: Engine,
+    grad: Array,
+    peak: Array,
+    rest: Array,
+    x: Array,
+    mask: Array | None,
+    groups: Partition | None,
+    axis: int,
+) -> Array:
+    return engine.run(
+        softmaxes.logsumexp_gradient_from_state, axis, groups, x=x, where=mask, grad=grad, peak=peak, rest=rest
+    )
+
+
 def logsumexp_backward(
     engine: Engine, grad: Array, x: Array, mask: Array | None, groups: Partition | None, axis: int
 ) -> Array:

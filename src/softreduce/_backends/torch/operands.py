@@ -57,6 +57,12 @@ def logsumexp_backward(
     _upstream_table(grad, x, groups, axis)
 
 
+def logsumexp_backward_from_state(grad: Tensor, peak: Tensor, rest: Tensor, *others: Any) -> None:
+    logsumexp_backward(grad, *others)
+    require(peak, "peak", grad.shape)
+    require(rest, "rest", grad.shape)
+
+
 def gather(values: Tensor, groups: Partition, axis: int) -> None:
     require(values, "values", None, KINDS)
     fit(groups, size=length_along(values, "values", axis))

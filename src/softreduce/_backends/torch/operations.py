@@ -8,6 +8,9 @@ from ..._types import Partition
 from . import reductions, softmaxes
 from .private import is_dense_memory
 from .routing import CPU_ENGINE, PLAIN_TYPES, engine_name, is_traced
+from .tensors import needs_grad
+
+_WORTH_A_STATE = 2**16  # Elements.
 
 
 def softmax(
@@ -36,6 +39,8 @@ def softmax_into(out: Tensor, x: Tensor, axis: int, *, mask: Tensor | None, scal
 
 
 def logsumexp(x: Tensor, axis: int, *, mask: Tensor | None = None, groups: Partition | None = None) -> Tensor:
+    if needs_grad(x) and not is_traced(x) and x.numel() >= _WORTH_A_STATE and engine_name(x):
+        return softmaxes.logsumexp_and_state(x, mask, groups, axis)[0]
     return softmaxes.logsumexp(x, mask, groups, axis)
 
 

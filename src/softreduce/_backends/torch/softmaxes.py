@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from ..._types import Partition
 from . import formulas, operands
 from .operator import Primitive, saved_arguments
 from .rules import add, like, per_group
+from .tensors import accumulator
 
 _LINES = "Groups groups, int axis"
 _OF_RESULT = f"Tensor y, {_LINES}, float scale"
@@ -117,6 +120,40 @@ logsumexp = Primitive(
     fake=lambda x, mask, groups, axis: per_group(x, groups, axis),
     backward=lambda ctx, grad: (logsumexp_backward(grad, *saved_arguments(ctx)),),
     tangent=lambda arguments, _, of_x: logsumexp_tangent(of_x, *arguments),
+)
+
+
+def _save_state(ctx: Any, arguments: Sequence[Any], results: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*results[1:], *arguments[:2])
+    ctx.options = arguments[2:]
+
+
+def _gradient_from_state(ctx: Any, grad: Tensor) -> tuple[Tensor]:
+    """Autograd could not see through the state."""
+    saved = saved_arguments(ctx)
+    return (logsumexp_backward(grad, *saved[2:]) if torch.is_grad_enabled() else _from_state(grad, *saved),)
+
+
+def _fake_state(x: Tensor, mask: Tensor | None, groups: Partition | None, axis: int) -> tuple[Tensor, ...]:
+    result = per_group(x, groups, axis)
+    return result, *[torch.empty_like(result, dtype=accumulator(x.dtype)) for _ in range(2)]
+
+
+_from_state = Primitive(
+    "logsumexp_backward_from_state",
+    f"Tensor grad, Tensor peak, Tensor rest, {_OF_INPUT}",
+    check=operands.logsumexp_backward_from_state,
+    fake=lambda grad, peak, rest, x, *_: like(x),
+)
+logsumexp_and_state = Primitive(
+    "logsumexp_and_state",
+    _OF_INPUT,
+    outputs=3,
+    check=operands.softmax,
+    fake=_fake_state,
+    save=_save_state,
+    backward=_gradient_from_state,
+    batched=None,
 )
 
 entropy_backward = Primitive(

@@ -26,6 +26,7 @@ class Call(NamedTuple):
     size: int | None  # The number of groups, or None for a whole axis.
     is_sorted: bool
     is_over_edges: bool
+    streamed_folds: int = 0  # How many a stream would need, with its shortcut.
 
 
 Named: TypeAlias = dict[str, Any]  # Arrays and numbers, by their names in a graph. A loop may add its own tables.

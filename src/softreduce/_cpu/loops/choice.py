@@ -31,12 +31,15 @@ def choose_loop(call: Call) -> Callable[[Call], Loop]:
 
 def _streams(call: Call, size: int) -> bool:
     """Whether streaming beats a sweep, which pays for each group, and for a sort if the groups are unsorted."""
-    inner = call.inner
+    length, inner, folds = call.length, call.inner, call.streamed_folds
     if call.is_sorted:
-        return call.length * inner < 4 * size and inner <= 2
-    if len(call.graph.folds) > 4 and size * inner > 8 * _CACHED_TABLE:
+        spares_a_pass = folds < len(call.graph.folds)
+        return (length * inner < 4 * size and inner <= 2) or (spares_a_pass and length < 8 * size and inner <= 4)
+    if folds > 4 and size * inner > 8 * _CACHED_TABLE:
         return False  # Each row would miss the cache in the table of each fold, which costs more than a sort.
-    return inner <= 4 or (inner <= 8 and size * inner <= _CACHED_TABLE * (2 if len(call.graph.folds) == 1 else 1))
+    if folds == 1:
+        return inner <= 4 or (inner <= 8 and 3 * size <= length and size * inner <= 16 * _CACHED_TABLE)
+    return inner <= 4 or (inner <= 8 and size * inner <= _CACHED_TABLE // 2)
 
 
 def _scatters(call: Call, size: int) -> bool:

@@ -72,7 +72,7 @@ class Stream:
         length, inner, format = call.length, call.inner, call.format
         self._copied = [name for name, strides in call.strides.items() if strides is not None]
         # Each chunk of rows has tables of its own, so it must have rows enough to pay for them.
-        affordable = min(math.isqrt(2 * length // (3 * call.size)), length * inner // (2 * TASK_WORK), 16 // call.outer)
+        affordable = min(math.isqrt(4 * length // (3 * call.size)), length * inner // (2 * TASK_WORK), 16 // call.outer)
         chunks = 1 << max(affordable.bit_length() - 1, 0)
         stages, final = split(call.graph, False)
         self._stages = [_Stage(each, call, chunks) for each in stages]
