@@ -132,3 +132,13 @@ def test_groups_survive_copies():
     for groups in (Groups.from_keys(["b", "a", "b"]), Groups.from_sizes(torch.tensor([1, 2]))):
         for each in (copy.deepcopy(groups), pickle.loads(pickle.dumps(groups))):
             assert sr.group_reduce([1.0, 1.0, 1.0], each).tolist() == [1, 2]
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this PyTorch has no oneDNN")
+@pytest.mark.parametrize("lay_out", [torch.clone, lambda x: x.T.contiguous().T, lambda x: x.repeat(1, 2)[:, :70]])
+def test_a_linear_head_whose_products_run_on_onednn(lay_out, monkeypatch):
+    monkeypatch.setattr(sr._cpu, "IS_AMD_WITH_AVX512", True)
+    hidden, head, target = torch.randn(90, 70) / 3, torch.randn(1100, 70) / 3, torch.randint(1100, (90,))
+    found = sr.linear_cross_entropy(hidden, lay_out(head), target, return_grad=True)
+    expected = sr.linear_cross_entropy(hidden.double(), head.double(), target, return_grad=True)
+    torch.testing.assert_close(found, expected, check_dtype=False, rtol=1e-5, atol=1e-8)

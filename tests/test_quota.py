@@ -75,14 +75,14 @@ def test_the_default_thread_count(case, lay_out):
     files, expected = CASES[case]
     lay_out(files)
     assert quota.cpu_quota() == expected
-    counts = {sr.get_num_threads(), *(threads.threads_for(10**9, on_tensors) for on_tensors in (False, True))}
+    counts = {sr.get_num_threads(), *(threads.threads_for(10**9, on_tensors)[0] for on_tensors in (False, True))}
     assert counts == {expected or 32}
 
 
 def test_a_chosen_count_overrides_the_quota(lay_out, monkeypatch):
     lay_out(version_2({"": "2 1"}))
     monkeypatch.setattr(threads, "_chosen", 5)
-    assert sr.get_num_threads() == threads.threads_for(10**9, on_tensors=True) == 5
+    assert sr.get_num_threads() == threads.threads_for(10**9, on_tensors=True)[0] == 5
 
 
 def test_threads_sleep_at_once_where_time_is_scarce(lay_out):

@@ -19,7 +19,7 @@ ROWS, CLASSES, FEATURES = (3, 7), 1000, 24
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     for budget in ("_ON_CPU", "_ON_DEVICE"):
-        monkeypatch.setattr(projection, budget, (8 * 4 * CLASSES, 1))
+        monkeypatch.setattr(projection, budget, (8 * 4 * CLASSES, 1, 256))
 
 
 def draw_head(random, dtype, names, rows=ROWS):

@@ -14,10 +14,11 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import softreduce as sr
-from softreduce import _math
-from softreduce._backends.torch import routing
+from softreduce import _gpu, _math, _operations
+from softreduce._backends.torch import routing, softmaxes
 from softreduce._gpu import calls, kernels
 from softreduce._program import Program
+from softreduce._types import LossOptions, Shard
 
 
 def dense_calls(logits):
@@ -46,6 +47,29 @@ def grouped_calls(x):
     ]
 
 
+def second_derivatives(x):
+    """Takes data of the shape `(100, 8)`."""
+    index = torch.arange(100) % 25
+    nodes = x.view(25, 4, 8)
+    results = [
+        *[function(x) for function in (sr.softmax, sr.log_softmax, sr.logsumexp)],
+        sr.group_softmax(x, index),
+        sr.group_reduce(x, index, "std"),
+        sr.cross_entropy(x, index % 8, softcap=3.0),
+        sr.gatv2_scores(nodes, nodes, nodes[0], index, index.flip(0)),
+    ]
+    (gradient,) = torch.autograd.grad([each.sin().sum() for each in results], x, create_graph=True)
+    return gradient
+
+
+def rare_calls(logits):
+    """The programs of sharded logits, and those that only CPU tensors are given."""
+    options, ids = LossOptions(), torch.arange(len(logits))
+    summary = _operations.loss_summary(_gpu, logits.detach(), ids, None, 1, options, Shard(0, logits.shape[1]))
+    _operations.loss_from_summaries(_gpu, summary[None], ids, None, None, logits.shape[1], "mean", options)
+    return softmaxes.logsumexp_and_state(logits, None, None, 1)[0]
+
+
 def backward(results):
     torch.autograd.backward(results, list(map(torch.ones_like, results)))
 
@@ -62,6 +86,7 @@ def call_everything(dtype, is_long):
             sr.group_reduce(index, index, how)
     else:
         results += [*grouped_calls(x), sr.linear_cross_entropy(x[:3], x[:16], logits[:, :16].detach())]
+        results += [second_derivatives(x[:100]), rare_calls(logits)]
         sr.group_reduce(x.detach(), index, "max")
     backward(results)
 

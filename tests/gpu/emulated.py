@@ -14,7 +14,7 @@ import softreduce as sr
 from softreduce._backends.torch import routing
 from softreduce.compat.pyg import fuse
 
-from .compile_kernels import backward, dense_calls, grouped_calls
+from .compile_kernels import backward, dense_calls, grouped_calls, second_derivatives
 
 
 def results():
@@ -26,6 +26,7 @@ def results():
         leaves = [each.clone().requires_grad_() for each in (x, logits, long, torch.cat([x, x + 1, x - 1]))]
         found = [*grouped_calls(leaves[0]), *dense_calls(leaves[1]), sr.log_softmax(leaves[2])]
         found += [sr.group_softmax(leaves[3], hubs), sr.log_softmax(leaves[1].double()[:, 1:])]
+        found.append(second_derivatives(leaves[0][:100]))
         upstreams = [torch.arange(each.numel()).cos().view(each.shape).to(each) for each in found]
         gradients = [
             torch.autograd.grad(result, leaves, upstream, allow_unused=True)

@@ -7,11 +7,13 @@ import pytest
 import torch
 
 import softreduce as sr
+from softreduce._backends.torch import routing
 from softreduce._program import Elements, Line, PerLine, program
 from softreduce._types import Partition
 
 from ..kinds import assert_close
 from ..reference import exact
+from .compile_kernels import second_derivatives
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -74,3 +76,12 @@ def test_bad_ids_fail_an_assertion(kind, engine, bad):
         engine.counts(Partition(None, kind.make([0, bad, 1]), 2, 1))
     with pytest.raises(IndexError, match="the size is 0"):
         engine.counts(Partition(ids, None, 0, 2))
+
+
+def test_second_derivatives_equal_those_of_the_formulas(kind, random, monkeypatch):
+    x = random.normal(size=(100, 8))
+    with torch.device(kind.device):
+        found = kind.run(second_derivatives, kind.make(x), x)
+        monkeypatch.delitem(routing.ENGINES, kind.device)
+        for ours, expected in zip(found, kind.run(second_derivatives, kind.make(x), x), strict=True):
+            assert_close(ours, expected, "float64", abs(expected).max())

@@ -11,9 +11,9 @@ from .._types import Array, DType, Head, LossOptions, Shard
 if TYPE_CHECKING:
     from .protocol import Matrices
 
-# The bytes of a chunk of logits, and the elements of a block of the weight, which bounds every temporary.
-_ON_CPU = (96 * 2**20, 2**19)
-_ON_DEVICE = (2**30, 2**26)
+# The bytes of a chunk of logits, and the elements and classes of a block of the weight, which bound every temporary.
+_ON_CPU = (96 * 2**20, 2**19, 2**9)
+_ON_DEVICE = (2**30, 2**26, 2**26)
 _MOST_ROWS = 4096
 
 
@@ -41,12 +41,12 @@ def project(
     """
     hidden, weight, bias, target, class_weight, sample_weight = head
     (classes, width), rows, soft = weight.shape, tuple(hidden.shape[:-1]), target.ndim == hidden.ndim
-    shard, widest, exchange = split or (Shard(0, classes), classes, lambda summary: summary[None])
+    all_classes, widest = (split.shard.classes, split.widest) if split else (classes, classes)
     real = backend.float64 if dtype.itemsize == 8 else backend.float32
     counted = (
         None
         if soft
-        else backend.checked_ids(target, shard.classes, "target", options.ignore_index) != options.ignore_index
+        else backend.checked_ids(target, all_classes, "target", options.ignore_index) != options.ignore_index
     )
     if sample_weight is not None:
         counted = sample_weight != 0 if counted is None else counted & (sample_weight != 0)
@@ -54,10 +54,10 @@ def project(
     coordinates = backend.coordinates(counted if drops_rows else None, rows, hidden)
     count = coordinates[0].shape[0]
 
-    chunk_bytes, block_elements = _ON_CPU if backend.is_on_cpu(hidden) else _ON_DEVICE
+    chunk_bytes, block_elements, widest_block = _ON_CPU if backend.is_on_cpu(hidden) else _ON_DEVICE
     row_bytes = widest * (dtype.itemsize + soft * target.itemsize) + 4 * width * real.itemsize
     chunks = ceil_div(count, max(1, min(_MOST_ROWS, chunk_bytes // (row_bytes or 1))))
-    span = max(256, block_elements // (width or 1) // 256 * 256)
+    span = min(max(256, block_elements // (width or 1) // 256 * 256), widest_block)
     blocks = [slice(first, first + span) for first in range(0, classes, span)]
     buffer = backend.empty(hidden, (ceil_div(count, chunks or 1), classes), dtype)
     losses, denominator = backend.zeros(hidden, rows, real), backend.zeros(hidden, (), backend.widest_float(hidden))
@@ -76,31 +76,16 @@ def project(
             backend.multiply(logits[:, block], inputs, backend.astype(weight[block], dtype).T, accumulates=False)
         if bias is not None:
             logits += backend.astype(bias, dtype)
-        summaries = exchange(_operations.loss_summary(engine, logits, targets, class_weight, 1, options, shard))
-        ids = None if soft else targets
-        loss, state = _operations.loss_from_summaries(
-            engine, summaries, ids, class_weight, factors, shard.classes, "none", options
-        )
-        losses[at] = loss
-        denominator += state[-1]
-        if not any(wanted):
-            continue
-        grad = backend.zeros(loss, loss.shape, real) + 1 if upstream is None else upstream[at]
-        slopes = _operations.cross_entropy_backward(
-            engine,
-            grad,
-            state,
-            logits,
-            targets,
-            class_weight,
-            factors,
-            groups=None,
-            axis=1,
-            reduction="none",
-            options=options,
-            shard=shard,
-            out=logits,
-        )
+        if upstream is not None:  # Only the gradients are used then.
+            grad = upstream[at] if counted is None or drops_rows else backend.where(counted[at], upstream[at], 0)
+            factors = backend.astype(grad if factors is None else factors * grad, real)
+        operands = (logits, targets, class_weight, factors, options)
+        if split is None:
+            losses[at], part = _operations.loss_of_chunk(engine, *operands, with_gradient=any(wanted))
+        else:
+            losses[at], part = _loss_of_shard(engine, split, *operands, with_gradient=any(wanted))
+        denominator += part
+        slopes = logits  # They have been replaced.
         of_inputs = backend.zeros(hidden, inputs.shape, real) if wanted[0] else None
         for block in blocks:
             if of_inputs is not None:
@@ -112,6 +97,44 @@ def project(
         if of_hidden is not None:
             of_hidden[at] = of_inputs
     return losses, backend.astype(denominator, real), [of_hidden, of_weight, of_bias]
+
+
+def _loss_of_shard(
+    engine: Engine,
+    split: Split,
+    logits: Array,
+    target: Array,
+    weight: Array | None,
+    sample_weight: Array | None,
+    options: LossOptions,
+    *,
+    with_gradient: bool,
+) -> tuple[Array, Array]:
+    """`loss_of_chunk` in two visits, between which the ranks exchange their summaries."""
+    summaries = split.exchange(_operations.loss_summary(engine, logits, target, weight, 1, options, split.shard))
+    ids = None if target.ndim == logits.ndim else target
+    losses, state = _operations.loss_from_summaries(
+        engine, summaries, ids, weight, sample_weight, split.shard.classes, "none", options
+    )
+    if with_gradient:
+        one = engine.empty(state, ())
+        one[...] = 1
+        _operations.cross_entropy_backward(
+            engine,
+            one,
+            state,
+            logits,
+            target,
+            weight,
+            sample_weight,
+            groups=None,
+            axis=1,
+            reduction="sum",
+            options=options,
+            shard=split.shard,
+            out=logits,
+        )
+    return losses, state[-1]
 
 
 def mean_factor(denominator: Array) -> Array:

@@ -97,7 +97,7 @@ class CheckedGroups:
         # Counts and a stable sort come out the same for any number of chunks.
         chunks = min(self.length // (2 * self.size + ROWS_PER_TASK), 16) or 1
         if chunks > 1:
-            chunks = min(chunks, threads_for(self.length, not memory.is_array(self._like)))
+            chunks = min(chunks, threads_for(self.length, not memory.is_array(self._like))[0])
         counts = np.empty((chunks, self.size), order_format(self.length))
         sorting.count.run(chunks, self.length, self._like, (self._index, counts), self.length, self.size, chunks)
         return counts

@@ -9,7 +9,14 @@ from .edges import (
     aggregate_backward,
     dot_scores,
 )
-from .losses import cross_entropy, cross_entropy_backward, cross_entropy_derivative, loss_from_summaries, loss_summary
+from .losses import (
+    cross_entropy,
+    cross_entropy_backward,
+    cross_entropy_derivative,
+    loss_from_summaries,
+    loss_of_chunk,
+    loss_summary,
+)
 from .reductions import extreme, extreme_backward, gather, mean_backward, reduce, reduce_backward
 from .softmax import (
     entropy,

@@ -59,17 +59,15 @@ def cross_entropy(
     reduction: str,
     options: LossOptions,
     gradient_comes: str = "later",
-    out: Array | None = None,
 ) -> tuple[Array, Array]:
     """Returns the loss and, for a gradient that comes "later", the state. With "none", its denominator is 0.
 
-    A gradient that comes "now" or "never" takes the state's place. It is that of the loss's sum, and goes to any
-    contiguous `out`, which may be the logits themselves.
+    A gradient that comes "now" or "never" takes the state's place. It is that of the loss's sum.
     """
     if gradient_comes == "now" and groups is not None:  # The denominator of a group's loss depends on its elements.
         return _in_two_visits(engine, logits, target, weight, sample_weight, groups, axis, reduction, options)
     classes, (ids, probabilities) = logits.shape[axis], _split(logits, target)
-    memory = [None, None, None, None, out]
+    memory = [None] * 5
     if reduction == "none" or gradient_comes == "later":
         rows = row_shape(logits.shape, axis, groups)
         memory[:4] = _memory_for(engine, logits, rows, reduction, has_state=gradient_comes == "later")
@@ -88,6 +86,7 @@ def cross_entropy(
             options=options_of(options, classes, None, groups is not None),
             reduction=reduction,
             gradient_comes=gradient_comes,
+            with_denominator=gradient_comes == "later" and reduction != "none",
         )
     except RefusedError:
         _name_bad_id(target, classes, options)
@@ -188,6 +187,37 @@ def cross_entropy_derivative(
         _name_bad_id(target, classes, options)
         raise
     return next(result for result in results if result is not None)
+
+
+def loss_of_chunk(
+    engine: Engine,
+    logits: Array,
+    target: Array,
+    weight: Array | None,
+    sample_weight: Array | None,
+    options: LossOptions,
+    *,
+    with_gradient: bool,
+) -> tuple[Array, Array]:
+    """Returns each row's loss and the denominator, for checked targets. The gradient replaces the 2-D logits."""
+    (rows, classes), (ids, probabilities) = logits.shape, _split(logits, target)
+    losses, _, denominator, *_ = engine.run(
+        programs.loss,
+        1,
+        None,
+        out=[engine.empty(logits, (rows,), _precise(logits)), None, None, None, logits],
+        logits=logits,
+        ids=ids,
+        target=probabilities,
+        weight=weight,
+        class_weights=weight if ids is not None and classes else None,
+        sample_weight=sample_weight,
+        options=options_of(options, classes),
+        reduction="none",
+        gradient_comes="now" if with_gradient else "never",
+        with_denominator=True,
+    )
+    return losses, denominator
 
 
 def loss_summary(

@@ -155,7 +155,8 @@ def cross_entropy(
         "sample_weight": sample_weight,
         "options": options_of(options, classes, is_grouped=groups is not None),
         "reduction": reduction,
-        "gradient_comes": "later",
+        "gradient_comes": "never",
+        "with_denominator": reduction != "none",
     }
     each, loss, denominator, *_ = FORMULAS.evaluate(losses.loss, axis, groups, source=None, arguments=arguments)
     if reduction == "none":

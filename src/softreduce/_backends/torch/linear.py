@@ -144,7 +144,8 @@ def gradient(ctx: Any, grad: Tensor, recompute: Callable[..., Any]) -> tuple[Ten
         gradients = recompute(grad, *inputs, *ctx.options, list(wanted))
     else:
         in_place = is_plain(grad) and is_dense_memory(grad)
-        gradients = [each.mul_(grad) if in_place else each * grad for each in gradients]
+        if not (in_place and grad.is_cpu and grad.item() == 1):
+            gradients = [each.mul_(grad) if in_place else each * grad for each in gradients]
     return tuple(
         each.to(x.dtype) if is_wanted else None for each, x, is_wanted in zip(gradients, inputs, wanted, strict=False)
     )

@@ -9,7 +9,10 @@ from torch import Tensor, float32, float64, where  # noqa: F401
 from ... import _cpu
 from ..._types import FORMATS
 from .indices import checked_ids  # noqa: F401
+from .private import linear_by_onednn
 from .tensors import astype, widest_float  # noqa: F401
+
+_LEAST_FOR_ONEDNN = 64  # Along each axis. It compiles for each new shape, and its result must be copied.
 
 
 def is_on_cpu(x: Tensor) -> bool:
@@ -39,8 +42,19 @@ def coordinates(chosen: Tensor | None, shape: tuple[int, ...], like: Tensor) -> 
 
 def multiply(out: Tensor, a: Tensor, b: Tensor, accumulates: bool) -> None:
     """Sets `out` to `a @ b`, or adds that to it. `out` may be float32 where the factors are half precision."""
-    if out.dtype is a.dtype:
+    if _onednn_is_faster(a, b):
+        product = linear_by_onednn(a, b.T)
+    elif out.dtype is a.dtype:
         out.addmm_(a, b, beta=int(accumulates))
+        return
     else:
         product = torch.mm(a, b, out_dtype=out.dtype) if out.is_cuda else a @ b
-        (out.add_ if accumulates else out.copy_)(product)
+    (out.add_ if accumulates else out.copy_)(product)
+
+
+def _onednn_is_faster(a: Tensor, b: Tensor) -> bool:
+    """PyTorch multiplies float32 with MKL, which leaves the AVX-512 of AMD's CPUs unused. Its oneDNN does not."""
+    if not (_cpu.IS_AMD_WITH_AVX512 and a.is_cpu and a.dtype is torch.float32):
+        return False
+    fits = min(*a.shape, b.shape[1]) >= _LEAST_FOR_ONEDNN and (b.is_contiguous() or b.T.is_contiguous())
+    return fits and torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from itertools import compress, zip_longest
+from itertools import compress, islice, zip_longest
 from typing import Any
 
 import torch
@@ -23,6 +23,7 @@ _SPELLED_OUT = {
     "Groups": "Tensor? {0}_index, Tensor? {0}_ptr, SymInt {0}_size, SymInt {0}_length, str {0}_name",
     "LossOptions": "SymInt ignore_index, float smoothing, float scale, float softcap, float z_loss",
 }
+_FIELDS = 5  # Of each.
 # Each partition's `sort` follows all other parameters, so that a call stored without it still fits.
 _SORT = ("Tensor? {0}_checked=None", "Tensor? {0}_order=None", "Tensor? {0}_starts=None")
 
@@ -209,7 +210,12 @@ class Primitive:
         arguments = self._unflatten(flat)
         if is_transformed() or is_exported() or engine_name(flat[0]) is None:
             return self._by_formula(*arguments)
-        if self.last_with_gradient(arguments) >= 0 and not torch.compiler.is_compiling():
+        needs_gradient = self.last_with_gradient(arguments) >= 0
+        if not needs_gradient and is_eager() and all(type(x) in PLAIN_TYPES for x in flat if isinstance(x, Tensor)):
+            return self._launch(
+                *arguments
+            )  # As in compiled code. A second trip through the dispatcher would add nothing.
+        if needs_gradient and not torch.compiler.is_compiling():
             for groups in filter(None, (arguments[at] for at in self.partitions)):
                 # The backward pass trusts what it once checked, and the caller may change an index in place.
                 groups.index, groups.ptr = (x if x is None else x.clone() for x in (groups.index, groups.ptr))
@@ -249,7 +255,7 @@ class Primitive:
             if kind not in _SPELLED_OUT:
                 arguments.append(next(values))
                 continue
-            fields = [next(values) for _ in _SPELLED_OUT[kind].split(",")]
+            fields = [*islice(values, _FIELDS)]
             if kind == "LossOptions":
                 arguments.append(LossOptions(*fields))
             else:

@@ -38,6 +38,10 @@ for _device in ("CPU", "CUDA"):
 _OTHER_KEYS = ~_DENSE_KEYS.raw_repr()
 
 
+def linear_by_onednn(x: Tensor, weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+
+
 def is_dense_memory(x: Tensor) -> bool:
     """Whether the values of `x` are what its storage holds: it is no wrapper, lazy view or other layout."""
     return not _dispatch_keys(x).raw_repr() & _OTHER_KEYS

@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
+from ... import _cpu, _operations
+from ..._engine import Engine
 from ..._types import Partition
 from . import formulas, operands
 from .operator import Primitive, saved_arguments
 from .rules import like, per_group, with_length
-from .tensors import needs_grad
 
 _FEW_ROWS, _FEW_VALUES = 2**12, 2**17
 
@@ -28,18 +28,18 @@ def _sum(x: Tensor, groups: Partition, axis: int) -> Tensor:
     return reduce(x, groups, axis, "sum", 0.0, 0.0)
 
 
-def gather(values: Tensor, groups: Partition, axis: int) -> Tensor:
-    """PyTorch's own copy starts sooner than a kernel. Its gradient would be a less accurate sum."""
-    if axis == 0 and not is_dynamo_compiling() and groups.index is not None and values.is_floating_point():
-        is_small = groups.plan and groups.length <= _FEW_ROWS and values.numel() <= _FEW_VALUES
-        if is_small and not needs_grad(values) and _gather.admits_directly((values, groups, axis)) is not None:
-            return values.index_select(0, groups.plan.index())
-    return _gather(values, groups, axis)
+def _gather(engine: Engine, values: Tensor, groups: Partition, axis: int) -> Tensor:
+    """PyTorch's own copy starts sooner than a kernel."""
+    is_small = engine is _cpu and groups.length <= _FEW_ROWS and values.numel() <= _FEW_VALUES
+    if is_small and axis == 0 and groups.index is not None and values.is_floating_point():
+        return values.index_select(0, _cpu.plan_of(groups).index())
+    return _operations.gather(engine, values, groups, axis)
 
 
-_gather = Primitive(
+gather: Primitive = Primitive(
     "gather",
     "Tensor values, Groups groups, int axis",
+    kernel=_gather,
     check=operands.gather,
     fake=_per_row,
     save=_save_options,

@@ -18,6 +18,7 @@ FEATURES: str = os.environ["SOFTREDUCE_CPU_FEATURES"] if "SOFTREDUCE_CPU_FEATURE
 
 _IS_X86 = TRIPLE.startswith("x86")
 HAS_MASK_REGISTERS = "+avx512bw" in FEATURES  # Without them, a masked load or store can cost a branch for each lane.
+IS_AMD_WITH_AVX512 = HAS_MASK_REGISTERS and "+sse4a" in FEATURES  # Only AMD has the latter.
 VECTOR_BYTES = 64 if HAS_MASK_REGISTERS else 32
 CONVERTS_HALVES = not _IS_X86 or "+f16c" in FEATURES
 

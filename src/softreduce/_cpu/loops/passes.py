@@ -60,6 +60,7 @@ class Passes:
         if graph.needed is not None and walk.line_lanes <= _MOST_SKIPPED_LANES:
             is_needed = self.lines[graph.needed].any()
         self.kept = self._places_to_keep()
+        self.following = list(in_memory.values()) if is_staged and walk.tile.direction == "across" else []
         for depth, folds in enumerate(graph.passes()):
             self._fold(folds, depth, walk.length if is_needed is None else is_needed.select(walk.length, 0))
         self._write_lines()
@@ -124,6 +125,8 @@ class Passes:
                         walk.look_ahead(strip, step)
                     elif is_last and not any(strip is each for each in self.kept.values()):
                         walk.fetch_next(strip, step)
+                for strip in self.following if is_last else ():
+                    walk.look_ahead(strip, step)
                 for each, total in runs.items():
                     total.value = self._merged(each, elements, total.value, is_inside)
                 for each, strip in self.kept.items():

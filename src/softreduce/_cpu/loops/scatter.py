@@ -214,7 +214,7 @@ class Scatter:
         work = outer * (length + size) * inner // 2
         work = work if work > SMALL // 2 else 0  # Sifting the rows for a second thread would not pay.
         # Every task reads the whole index, so more of them than a row has elements would gain nothing.
-        parts = min(ceil_div(threads_for(work, not memory.is_array(like)), outer), inner + 1)
+        parts = min(ceil_div(threads_for(work, not memory.is_array(like))[0], outer), inner + 1)
         arguments = (index, table, counts, spills, slots, state, length, size, inner, parts, *self._operands(operands))
         self._kernel(FORMATS[index.dtype], self._count_format).run(outer * parts, work, like, arguments)
         if state[8]:  # A float32 run overflowed, where a wide sum might not.

@@ -95,13 +95,13 @@ class Walk:
         return line_vector
 
     def look_ahead(self, strip: Strip, step: Step) -> None:
-        """Asks for rows that the hardware would not foresee. A line's first pass calls it."""
+        """Asks for rows that the hardware would not foresee. A line's first pass calls it, or if staged its last."""
         if strip.is_staged:
             return
         if self.order is not None:
             ahead: Number = self._row(step.row + ORDER_PADDING) * strip.row_stride
         elif self.tile.is_short:
-            ahead = self._row(step.row) * strip.row_stride + self.lanes
+            ahead = self._row(step.row) * strip.row_stride + 2 * self.lanes
         else:
             # The columns are visited in strips, which between them ask for the next rows in memory's order.
             following = (
@@ -120,12 +120,10 @@ class Walk:
     def stage(self, scratch: Strip, strip: Strip) -> None:
         """Columns are copied because their strides are often powers of two, and would evict one another."""
         for step in self.steps(0, self.length):
-            self.look_ahead(strip, step)
             self.write(scratch, step, self.read(strip, step))
 
     def unstage(self, scratch: Strip, strip: Strip) -> None:
         for step in self.steps(0, self.length):
-            self.look_ahead(strip, step)
             self.write(strip, step, self.read(scratch, step))
 
 

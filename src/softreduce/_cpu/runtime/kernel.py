@@ -60,8 +60,8 @@ class Kernel:
         """Runs the tasks, which touch about `work` elements in all. The kind of `like` decides the thread count."""
         threads, crew = 1, ALONE
         if tasks > 1 and work >= 2 * WORK_PER_THREAD:
-            on_tensors = not isinstance(like, np.ndarray)
-            crew = crew_of(threads := threads_for(work, on_tensors), on_tensors)
+            threads, team = threads_for(work, not isinstance(like, np.ndarray))
+            crew = crew_of(threads, team)
         if scratch_bytes:
             spacing = scratch_bytes + 2 * _CACHE_LINE
             arguments += np.empty(threads * spacing, np.int8), spacing

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from ..jit import compiler
 from ..jit.builder import Builder, Value
 from ..jit.pointers import Pointer
-from . import openmp, pool
+from . import pool
 from .pool import ACQUIRE, FINISHED, FREE, JOB, OFFERED, PATIENCE, RELEASE, WORK, YIELD
 from .threads import pool_patience
 
@@ -24,13 +24,12 @@ _SPACING = 16  # The counts lie two cache lines apart.
 ALONE = struct.pack("q", 1)
 
 
-def crew_of(threads: int, on_tensors: bool) -> bytes:
+def crew_of(threads: int, team: int | None) -> bytes:
     """Returns who runs a launch: OpenMP's team, or the caller with up to `threads - 1` workers of the pool."""
     if threads == 1:
         return ALONE
     work = _load(_work)
-    # An array call must not start OpenMP's team: after a fork, torch's own operations would then hang.
-    if on_tensors and (team := openmp.team_of(threads)):
+    if team:
         return struct.pack("5q", threads, team, work, 0, 0)
     workers = pool.workers(threads - 1, serve=_load(_serve), work=work)
     return struct.pack(f"{5 + len(workers)}q", threads, 0, work, pool_patience(threads), len(workers), *workers)

@@ -48,21 +48,22 @@ def _from_environment() -> int | None:
     return int(text) if text else None
 
 
-def threads_for(work: int, on_tensors: bool) -> int:
-    """Returns how many threads should share `work` elements."""
+def threads_for(work: int, on_tensors: bool) -> tuple[int, int | None]:
+    """Returns how many threads should share `work` elements, and the entry to OpenMP's team if they are that."""
     if work < 2 * WORK_PER_THREAD:
-        return 1
+        return 1, None
+    # An array call must not start OpenMP's team: after a fork, torch's own operations would then hang.
     if on_tensors:
         allowed = _chosen or _from_environment() or _within_quota(sys.modules["torch"].get_num_threads())
-        if openmp.team_of(allowed):
-            return allowed
+        if team := openmp.team_of(allowed):
+            return allowed, team
     else:
         allowed = get_num_threads()
     worthwhile = work // _WORK_PER_SLEEPING_THREAD
     if pool_patience(allowed):
         # Workers are awake only in a quick series of calls. The root keeps the loss small when they are not.
         worthwhile = max(worthwhile, math.isqrt(work // WORK_PER_THREAD))
-    return max(1, min(allowed, worthwhile))
+    return max(1, min(allowed, worthwhile)), None
 
 
 def pool_patience(threads: int) -> int:

@@ -33,10 +33,11 @@ def loss(
     options: Options,
     reduction: str,
     gradient_comes: Literal["now", "later", "never"],
+    with_denominator: bool,
 ) -> tuple[PrecisePerLine | None, Total | None, Total | None, Record | None, Elements | None]:
     """Takes `ids` or `target`. `weight` and `class_weights` are the same, except that a shard has part of the first.
 
-    Returns what `reduced` does. For a gradient that comes later, the denominator and the record follow. One that
+    Returns what `reduced` does. The denominator follows, and for a gradient that comes later, the record. One that
     comes now, in the same visit to each row, is that of the result's sum.
     """
     counts = row_counts(ids, sample_weight, options)
@@ -52,16 +53,15 @@ def loss(
     losses, record = conclude(line, row, ids, class_weights, sample_weight, options)
     denominator = line.total(record[0])
     each, total = reduced(line, losses, denominator, reduction)
-    if gradient_comes == "later":
-        return each, total, None if reduction == "none" else denominator, record, None
-    if gradient_comes == "never":
-        return each, total, None, None, None
+    wanted = denominator if with_denominator else None
+    if gradient_comes != "now":
+        return each, total, wanted, record if gradient_comes == "later" else None, None
     labels, divisor = (
         Labels(ids, target, weight, class_weights, sample_weight),
         denominator if reduction == "mean" else None,
     )
     slopes, _ = slopes_of(line, logits, labels, record, line.wide(1.0), divisor, options)
-    return each, total, None, None, slopes
+    return each, total, wanted, None, slopes
 
 
 @program

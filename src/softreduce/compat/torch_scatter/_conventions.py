@@ -57,26 +57,25 @@ def _run(
         size = out.shape[dim]
     elif size is not None:
         size = count(size, "dim_size")
-    given = without_broadcast(
-        index, src.shape, dim, index.shape[-1] if gathers or family == "csr" else src.shape[dim], name
-    )
+    entries = index.shape[-1] if gathers or family == "csr" else src.shape[dim]
+    given = without_broadcast(index, src.shape, dim, entries, name)
+    if out is not None and (out.ndim != src.ndim or resized(out.shape, dim, 0) != resized(src.shape, dim, 0)):
+        raise ValueError(
+            f"out has shape {tuple(out.shape)}, but except along dim it must have src's {tuple(src.shape)}."
+        )
     order = None if len(given.varying) == 1 else order_that_joins(given.varying, src)
     if family != "csr" and not gathers:
-        has_large_out = out is not None and not tensors.is_traced(out) and out.shape[dim] > 2 * src.shape[dim]
-        is_native_faster = how in ("sum", "mean") and (
-            order or is_tiny(src, given.ids) or (has_large_out and how == "sum")
-        )
-        if is_native_faster and (result := try_sum(src, given.ids, dim, out, size, how == "mean")) is not None:
-            return [result]
-        if out is not None and has_large_out and given.ids.ndim == 1 and _fits(out, src, dim):
+        has_large_out = out is not None and not tensors.is_traced(out) and out.shape[dim] > 2 * entries
+        prefers_torch = order or is_tiny(src, given.ids) or (has_large_out and how == "sum")
+        if how in ("sum", "mean") and prefers_torch:
+            result = try_sum(src, given.ids, dim, out, size, is_mean=how == "mean")
+            if result is not None:
+                return [result]
+        if out is not None and has_large_out and given.ids.ndim == 1:
             return _on_named_rows(src, given.ids, dim, out, how, family)
-    if order and (out is None or out.ndim == src.ndim):
+    if order:
         return _in_order(order, src, given.ids, dim, out, size, how, family)
     return _in_groups(src, Grouping(src, given, dim, size, family == "csr", gathers), out, how, family)
-
-
-def _fits(out: Tensor, src: Tensor, dim: int) -> bool:
-    return out.ndim == src.ndim and resized(out.shape, dim, 0) == resized(src.shape, dim, 0)
 
 
 def _on_named_rows(src: Tensor, index: Tensor, dim: int, out: Tensor, how: str, family: str) -> list[Tensor]:
@@ -92,10 +91,9 @@ def _in_order(
     order: list[int], src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None, how: str, family: str
 ) -> list[Tensor]:
     """Moves the data's axes, which costs less than an index in the data's shape would."""
-    moved_out, back = None if out is None else out.permute(order), [order.index(k) for k in range(src.ndim)]
-    given = without_broadcast(index.permute(order), src.permute(order).shape, back[dim], index.shape[dim], "index")
-    grouping = Grouping(src.permute(order), given, back[dim], size, family == "csr", how == "gather")
-    results = _in_groups(src.permute(order), grouping, moved_out, how, family)
+    back = [order.index(k) for k in range(src.ndim)]
+    moved_out = None if out is None else out.permute(order)
+    results = _run(src.permute(order), index.permute(order), back[dim], moved_out, size, how, family)
     return [out if out is not None and each is moved_out else each.permute(back).contiguous() for each in results]
 
 

@@ -26,7 +26,7 @@ class Grouping:
         self.shape = src.shape
         index = given.ids if len(given.varying) == 1 else self._as_lines(*given)
         if is_pointer:
-            self._from_pointer(index, size if gathers else self.shape[dim])
+            self._from_pointer(index, size if gathers else self.shape[dim], copies=tensors.needs_grad(src))
             if gathers and self.size != self.shape[dim]:
                 raise ValueError(
                     f"indptr has {self.size} groups, but src has shape {tuple(self.shape)}. Make them agree."
@@ -48,14 +48,17 @@ class Grouping:
         index = index.reshape(index.shape[self.axis : self.last + 1])
         return index.expand(lengths).reshape(self.before, entries, self.after)
 
-    def _from_pointer(self, ptr: Tensor, length: int | None) -> None:
+    def _from_pointer(self, ptr: Tensor, length: int | None, *, copies: bool) -> None:
         if ptr.ndim == 1:
             ptr = ptr if ptr.shape[0] else ptr.new_zeros(1)
         self.size = ptr.shape[ptr.ndim > 1] - 1
         if ptr.ndim == 1 and not tensors.is_traced(ptr):
             first, last = (ptr[:: self.size or 1].tolist() * 2)[:2]
             if first == 0 <= last and length in (None, last):
-                self.groups, self.length = Partition(None, tensors.copy(ptr), self.size, last, "indptr"), last
+                self.groups, self.length = (
+                    Partition(None, tensors.copy(ptr) if copies else ptr, self.size, last, "indptr"),
+                    last,
+                )
                 tensors.check(self.groups)
                 return
         lines = ptr.view(1, -1) if ptr.ndim == 1 else ptr.squeeze(2)

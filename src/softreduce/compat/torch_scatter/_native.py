@@ -11,12 +11,13 @@ from torch import Tensor
 from ..._backends import torch as tensors
 
 _MOST_ROWS = 128  # In a group. Their rounding errors then stay below 1e-5.
-_FEW_ELEMENTS = 2**15  # For which flattening an index of several axes costs more than a kernel saves.
+# Elements for which a kernel saves less than flattening an index of several axes costs, or Python's autograd.
+_FEW_TO_FLATTEN, _FEW_TO_RECORD = 2**15, 2**13
 _DTYPES = (torch.float32, torch.float64, torch.int64, torch.int32)
 
 
 def is_tiny(src: Tensor, index: Tensor) -> bool:
-    return index.ndim > 1 and src.numel() <= _FEW_ELEMENTS
+    return src.numel() <= (_FEW_TO_FLATTEN if index.ndim > 1 else _FEW_TO_RECORD if src.requires_grad else 0)
 
 
 def try_sum(src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int | None, is_mean: bool) -> Tensor | None:
@@ -32,8 +33,8 @@ def try_sum(src: Tensor, index: Tensor, dim: int, out: Tensor | None, size: int 
         return None
     lengths = [*src.shape]
     lengths[dim] = highest + 1 if size is None else size
-    if out is not None and [*out.shape] != lengths:
-        return None
+    if src.requires_grad:  # Autograd keeps the index, which the caller may change.
+        index = index.clone()
     if index.ndim == 1 < src.ndim:
         index = index.view(-1, *[1] * (src.ndim - 1 - dim))
     index = tensors.astype(index, torch.int64)
