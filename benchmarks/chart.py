@@ -12,6 +12,7 @@ _LINES = [
     ("Grouped softmax and logsumexp", "grouped", r": (softmax|log_softmax|logsumexp)"),
     ("Grouped reductions and gather", "grouped", r": (?!softmax|log)"),
     ("torch_scatter's API", "scatter", r""),
+    ("Any call, beside the one it replaces", "corners", r""),
     ("Graph attention, training step", "attention", r"^(Small|Large)"),
     ("Choice-set loss", "losses", r"^Choice"),
     ("Linear head and its loss", "losses", r"^A linear"),
@@ -31,7 +32,7 @@ def draw(docs: Path) -> None:
     from matplotlib import figure, rcParams
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "softreduce"})
-    axes = figure.Figure((8, 3.6), layout="constrained").add_subplot(xscale="log")
+    axes = figure.Figure((8, 4), layout="constrained").add_subplot(xscale="log")
     lines = {
         label: rows
         for label, page, pattern in _LINES
@@ -41,7 +42,7 @@ def draw(docs: Path) -> None:
         axes.plot(rows, [height] * len(rows), "o", color="tab:blue", alpha=0.35, markeredgewidth=0)
         axes.plot(geometric_mean(rows), height, "|", color="black", markersize=18, markeredgewidth=2)
     axes.set_yticks(range(len(lines)), [f"{label}: {geometric_mean(rows):.1f}x" for label, rows in lines.items()])
-    axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50], [f"{each}x" for each in ticks])
+    axes.set_xticks(ticks := [0.2, 0.5, 1, 2, 5, 10, 20, 50], [f"{each}x" for each in ticks])
     axes.axvline(1, color="tab:red", linewidth=1)
     axes.set_xlabel("Speedup over the fastest peer of each row (dots), and geometric mean")
     axes.invert_yaxis()

@@ -67,7 +67,9 @@ _KNOWN: list[Scatter | Dense] = [
     Scatter("mean", "point cloud", 3000, 32, 4096),
     Scatter("sum", "each element", 20_000, 16, 2000),
     Scatter("sum", "rows", 1600, 64, 600, "backward"),
-    Scatter("softmax", "rows", 900_000, 1, 90_000, option="one large logit"),
+    Scatter("softmax", "rows", 900_000, 1, 90_000),
+    Scatter("softmax", "rows", 900_000, 1, 90_000, option="one logit of 50"),
+    Scatter("softmax", "rows", 900_000, 1, 90_000, option="one logit of 500"),
     Dense("softmax", (2000, 1000), "func.grad"),
     Dense("cross_entropy", (256, 1000), "vmap"),
     Dense("cross_entropy", (1, 10), "per-sample gradients"),
@@ -123,8 +125,8 @@ def _logits(shape: Any, dtype: str, option: str) -> torch.Tensor:
     x = torch.randn(shape) * (40 if option == "large logits" else 1)
     if option == "masks of -1e9":
         x[torch.rand(shape) < 0.3] = -1e9
-    if option == "one large logit":
-        x.view(-1)[1] = 100
+    if option.startswith("one logit of"):
+        x.view(-1)[1] = int(option.split()[-1])
     return (8 * x if dtype == "int64" else x).to(getattr(torch, dtype))
 
 

@@ -14,7 +14,8 @@ from softreduce.compat import pyg, torch_scatter
 from .harness import Call, Case, Contest
 from .peers import installed
 
-_MOLECULES, _BATCHES, _RADIAL = 32, 200, 20
+_MOLECULES, _BATCHES, _RADIAL = 32, 500, 20
+_STEPS = 20  # In one timed call, so that the batches' sizes even out.
 
 
 class Potential(torch.nn.Module):
@@ -49,7 +50,7 @@ def cases() -> Iterator[Case]:
     for how, neighbours, width in (
         itertools.product(("sum", "mean"), (3, 15), (64, 128)) if installed("torch_scatter") else ()
     ):
-        name = f"scatter_{how}, {neighbours} neighbours, {width} features, with forces"
+        name = f"scatter_{how}, {neighbours} neighbours, {width} features, {_STEPS} steps with forces"
         yield Case("Batches of 32 molecules", name, functools.partial(_forces, how, neighbours, width))
     for nodes in (600, 10_000) if installed("torch_geometric") else ():
         name = f"GATv2Conv with edge features, {nodes} nodes, second derivative"
@@ -68,7 +69,7 @@ def _forces(how: str, neighbours: int, width: int) -> Contest:
             (forces,) = torch.autograd.grad(energy.sum(), places, create_graph=True)
             return torch.autograd.grad(energy.square().mean() + forces.square().mean(), list(model.parameters()))
 
-        return step
+        return lambda: [step() for _ in range(_STEPS)][-1]
 
     return Contest(steps(torch_scatter), {"torch_scatter": steps(installed("torch_scatter"))})
 

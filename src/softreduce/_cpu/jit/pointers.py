@@ -100,6 +100,12 @@ class Pointer:
     def store(self, value: Value, count: Number | None = None, *, is_often_short: bool = False) -> None:
         self.write(self.encode(value), count, is_often_short=is_often_short)
 
+    def clear(self, elements: Value) -> None:
+        """Calls the C library's `memset`, which need not read the lines that it overwrites."""
+        size = elements * (bits_of(self.stored) // 8)
+        zero, is_volatile = self.code.convert(0, "int8"), self.code.convert(False, "bool")
+        self.code.call("llvm.memset.p0.i64", [self.address, zero, size, is_volatile], None)
+
     def prefetch(self, elements: int = 1) -> None:
         """Asks for the cache lines of a later load. Any address is safe."""
         for offset in range(0, elements, 8 * _CACHE_LINE // bits_of(self.stored)):

@@ -8,7 +8,6 @@ from ..._types import Array
 from ..jit.builder import Builder, Value
 from ..jit.pointers import Pointer
 from ..runtime.kernel import TASK_WORK, Kernel, kinds_of
-from ..simd.widths import register_lanes
 from .call import Call, Named, getter
 
 _CLEARED_PER_TASK = 8 * TASK_WORK
@@ -20,12 +19,8 @@ def only_places(graph: Graph) -> bool:
 
 
 def _clear(code: Builder, task: Value, count: Value, result: Pointer) -> None:
-    zeros, stop = (
-        code.convert(0, result.stored, 2 * register_lanes(result.stored)),
-        ((task + 1) * _CLEARED_PER_TASK).minimum(count),
-    )
-    for at in code.range(task * _CLEARED_PER_TASK, stop, zeros.lanes):
-        (result + at).write(zeros, stop - at)
+    start = task * _CLEARED_PER_TASK
+    (result + start).clear((count - start).minimum(_CLEARED_PER_TASK))
 
 
 def _place(

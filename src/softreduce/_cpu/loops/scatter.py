@@ -105,6 +105,9 @@ class _Task:
 
     def _clear(self) -> None:
         for pointer, width, start in [(self.table, self.inner, self.fold.start), (self.counts, 1, 0)]:
+            if start == 0:
+                (pointer + self.low * width).clear((self.high - self.low) * width)
+                continue
             values = self.code.convert(start, pointer.stored, register_lanes(pointer.stored))
             for at in self.code.range(self.low * width, self.high * width, values.lanes):
                 (pointer + at).store(values, self.high * width - at)
