@@ -250,6 +250,19 @@ def test_the_derivatives_of_a_loss_equal_its_formula(reduction, is_soft, options
     assert_close(found, derivatives())
 
 
+@pytest.mark.parametrize("shape", [(0, 5, 3), (2, 0, 3)])
+def test_vmap_of_a_loss_over_nothing(shape):
+    gradient, loss = func.vmap(func.grad_and_value(sr.cross_entropy))(torch.ones(shape), torch.zeros(shape[:2]).long())
+    assert (gradient.shape, loss.tolist()) == (shape, [0] * shape[0])
+
+
+def test_an_index_that_changes_between_vmap_and_the_backward_pass(x):
+    index, batch = INDEX.clone(), torch.stack([x, x]).requires_grad_()
+    result = func.vmap(lambda x: sr.group_reduce(x, index, size=SIZE))(batch)
+    index.add_(10**9)
+    assert_close(torch.autograd.grad(result, batch, result)[0], result[:, INDEX])
+
+
 def test_vmap_over_indices_and_targets(x):
     batch = torch.stack([INDEX, INDEX.flip(0)])
     for function in (lambda ids: sr.group_softmax(x, ids, size=SIZE), lambda ids: sr.cross_entropy(x, ids)):

@@ -11,7 +11,7 @@ from ... import _cpu, _errors
 from ..._types import Partition
 from .gate import IDS, admit, check_memory, require
 from .library import LIBRARY
-from .private import assert_on_device, assume, jit_tracer
+from .private import assert_on_device, assume, is_transformed, jit_tracer
 from .routing import GPU_ENGINE, engine_name, is_exported, is_plain, is_traced
 
 
@@ -167,6 +167,7 @@ def partition(index: Tensor, size: int | None, name: str, copies: bool = False) 
         size = read_count(highest(index, -1).long() + 1)
         if is_plain(index):
             _errors.check_inferred_size(size, index.shape[0], name)
+    copies = copies or is_transformed()  # Under `vmap`, data does not show that it needs a gradient.
     groups = Partition(index.clone() if copies and not is_exported() else index, None, size, index.shape[0], name)
     groups.keeps_sort = torch.compiler.is_dynamo_compiling()
     return groups

@@ -1,5 +1,6 @@
 """Cross-entropy and its derivatives as one primitive that keeps no state, for transforms and second derivatives."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -79,16 +80,16 @@ def _batched(_: Primitive, arguments: list[Any], batched: set[int], size: int) -
     if request.reduction == "none":
         return derivative(*request._replace(axis=request.axis + 1))
     rows = row_shape(request.logits.shape, request.axis + 1, None)
-    for_rows = (size, *[1] * (len(rows) - 1))
+    for_rows, flat = (size, *[1] * (len(rows) - 1)), (size, math.prod(rows[1:]))
     grad = None if request.grad is None else request.grad.view(for_rows).expand(rows)
     weights = request.sample_weight
     if request.reduction == "mean":
         shares = _shares(request, rows)
-        denominator = shares.reshape(size, -1).sum(1, dtype=widest_float(shares)).view(for_rows)
+        denominator = shares.reshape(flat).sum(1, dtype=widest_float(shares)).view(for_rows)
         inverse = denominator.masked_fill(denominator == 0, torch.inf).reciprocal()
         weights = (inverse if weights is None else weights * inverse).to(accumulator(request.logits.dtype)).expand(rows)
     result = derivative(*request._replace(grad=grad, sample_weight=weights, axis=request.axis + 1, reduction="none"))
-    return result.reshape(size, -1).sum(1) if request.is_reduced else result
+    return result.reshape(flat).sum(1) if request.is_reduced else result
 
 
 def _shares(request: Request, rows: tuple[int, ...]) -> Tensor:

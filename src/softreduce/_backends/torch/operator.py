@@ -212,9 +212,7 @@ class Primitive:
             return self._by_formula(*arguments)
         needs_gradient = self.last_with_gradient(arguments) >= 0
         if not needs_gradient and is_eager() and all(type(x) in PLAIN_TYPES for x in flat if isinstance(x, Tensor)):
-            return self._launch(
-                *arguments
-            )  # As in compiled code. A second trip through the dispatcher would add nothing.
+            return self._launch(*arguments)  # Compiled code gets here, and is spared a second dispatch.
         if needs_gradient and not torch.compiler.is_compiling():
             for groups in filter(None, (arguments[at] for at in self.partitions)):
                 # The backward pass trusts what it once checked, and the caller may change an index in place.
