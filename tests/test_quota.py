@@ -97,7 +97,7 @@ def test_threads_sleep_at_once_where_time_is_scarce(lay_out):
 def test_the_team_of_torch_is_used_whole_or_not_at_all(lay_out, monkeypatch):
     teams = []
     entry = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2, ctypes.c_uint)(lambda _, __, size: teams.append(size))
-    monkeypatch.setattr(openmp, "_entry", lambda: ctypes.cast(entry, ctypes.c_void_p).value)
+    monkeypatch.setattr(openmp, "_entry", lambda: openmp.Team(ctypes.cast(entry, ctypes.c_void_p).value, rank=0))
     x = torch.ones(600, 1024)
     lay_out(version_2({"": "2 1"}))
     assert (sr.softmax(x) == 1 / 1024).all()

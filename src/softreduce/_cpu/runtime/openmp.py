@@ -9,6 +9,15 @@ import functools
 import os
 import sys
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Team(NamedTuple):
+    """The addresses of two C functions."""
+
+    parallel: int  # `parallel(function, argument, threads, 0)` runs `function(argument)` on each thread, and waits.
+    rank: int  # `rank()` numbers the threads as torch's own loops do.
+
 
 _STATUS = Path("/proc/self/stat")
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC among Linux's process flags
@@ -16,10 +25,9 @@ _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC among Linux's process flags
 _importing_process: int | None = os.getpid()
 
 
-def team_of(threads: int) -> int | None:
-    """Returns the entry to torch's team, if that is safe to use and has exactly this many threads.
+def team_of(threads: int) -> Team | None:
+    """Returns torch's team, if that is safe to use and has exactly this many threads.
 
-    The C function `entry(function, argument, threads, 0)` calls `function(argument)` on each, and waits for them all.
     OpenMP ends the threads that a smaller team leaves out, and torch would have to start them again.
     """
     if os.getpid() != _importing_process or threads != sys.modules["torch"].get_num_threads():
@@ -28,11 +36,13 @@ def team_of(threads: int) -> int | None:
 
 
 @functools.cache
-def _entry() -> int | None:
+def _entry() -> Team | None:
     if sys.platform != "linux" or _may_be_a_fork():
         return None
     try:
-        return ctypes.cast(ctypes.CDLL(sys.modules["torch._C"].__file__).GOMP_parallel, ctypes.c_void_p).value
+        library = ctypes.CDLL(sys.modules["torch._C"].__file__)
+        functions = (library.GOMP_parallel, library.omp_get_thread_num)
+        return Team(*[ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions])
     except (AttributeError, OSError):  # This torch was built without OpenMP.
         return None
 

@@ -12,11 +12,12 @@ from ..jit import compiler
 from ..jit.builder import Builder, Value
 from ..jit.pointers import Pointer
 from . import pool
+from .openmp import Team
 from .pool import ACQUIRE, FINISHED, FREE, JOB, OFFERED, PATIENCE, RELEASE, WORK, YIELD
 from .threads import pool_patience
 
 # The words of a crew. The addresses of its workers follow them.
-_THREADS, _TEAM, _WORK, _PATIENCE, _WORKER_COUNT, _WORKERS = range(6)
+_THREADS, _TEAM, _TEAM_RANK, _WORK, _PATIENCE, _WORKER_COUNT, _WORKERS = range(7)
 # The words of a job. A count of claimed tasks for each thread follows them.
 _CREW, _ENTRY, _FRAME, _TASKS, _JOINED = range(5)
 _SPACING = 16  # The counts lie two cache lines apart.
@@ -24,15 +25,15 @@ _SPACING = 16  # The counts lie two cache lines apart.
 ALONE = struct.pack("q", 1)
 
 
-def crew_of(threads: int, team: int | None) -> bytes:
+def crew_of(threads: int, team: Team | None) -> bytes:
     """Returns who runs a launch: OpenMP's team, or the caller with up to `threads - 1` workers of the pool."""
     if threads == 1:
         return ALONE
     work = _load(_work)
     if team:
-        return struct.pack("5q", threads, team, work, 0, 0)
+        return struct.pack("6q", threads, *team, work, 0, 0)
     workers = pool.workers(threads - 1, serve=_load(_serve), work=work)
-    return struct.pack(f"{5 + len(workers)}q", threads, 0, work, pool_patience(threads), len(workers), *workers)
+    return struct.pack(f"{6 + len(workers)}q", threads, 0, 0, work, pool_patience(threads), len(workers), *workers)
 
 
 @functools.cache
@@ -65,7 +66,10 @@ def _work(code: Builder) -> None:
     crew = Pointer.at(job[_CREW])
     tasks, threads = job[_TASKS], crew[_THREADS]
     grain = tasks // (16 * threads) + 1
-    rank = (job + _JOINED).fetch_add(1)
+    place = code.variable((job + _JOINED).fetch_add(1))
+    with code.when(crew[_TEAM] != 0):  # Each then gets the part of the data that torch left in its cache.
+        place.value = code.call(crew[_TEAM_RANK], [], "int32")
+    rank = place.value
     worker_count = (rank == 0).select(crew[_WORKER_COUNT], 0)
     for turn in code.range(0, threads):
         share = (rank + turn) % threads

@@ -48,8 +48,8 @@ def _from_environment() -> int | None:
     return int(text) if text else None
 
 
-def threads_for(work: int, on_tensors: bool) -> tuple[int, int | None]:
-    """Returns how many threads should share `work` elements, and the entry to OpenMP's team if they are that."""
+def threads_for(work: int, on_tensors: bool) -> tuple[int, openmp.Team | None]:
+    """Returns how many threads should share `work` elements, and OpenMP's team if they are that."""
     if work < 2 * WORK_PER_THREAD:
         return 1, None
     # An array call must not start OpenMP's team: after a fork, torch's own operations would then hang.
