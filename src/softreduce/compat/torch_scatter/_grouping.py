@@ -53,12 +53,11 @@ class Grouping:
             ptr = ptr if ptr.shape[0] else ptr.new_zeros(1)
         self.size = ptr.shape[ptr.ndim > 1] - 1
         if ptr.ndim == 1 and not tensors.is_traced(ptr):
-            first, last = (ptr[:: self.size or 1].tolist() * 2)[:2]
+            bounds = ptr[:: self.size or 1].tolist()
+            first, last = bounds[0], bounds[-1]
             if first == 0 <= last and length in (None, last):
-                self.groups, self.length = (
-                    Partition(None, tensors.copy(ptr) if copies else ptr, self.size, last, "indptr"),
-                    last,
-                )
+                self.length = last
+                self.groups = Partition(None, tensors.copy(ptr) if copies else ptr, self.size, last, "indptr")
                 tensors.check(self.groups)
                 return
         lines = ptr.view(1, -1) if ptr.ndim == 1 else ptr.squeeze(2)
