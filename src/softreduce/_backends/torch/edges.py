@@ -65,10 +65,8 @@ def _additive_gradient(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     of_key, key_part = _additive_parts(grad, key, query, edge, attention, groups, source, slope)
     of_edge, of_attention = None, query_part + key_part
     if edge is not None:
-        each, ends = (
-            singletons(groups.length, grad),
-            gather(query.detach(), groups, 0) + gather(key.detach(), source, 0),
-        )
+        each = singletons(groups.length, grad)
+        ends = gather(query.detach(), groups, 0) + gather(key.detach(), source, 0)
         of_edge, edge_part = _additive_parts(grad, edge, ends, None, attention, each, each, slope)
         of_attention = of_attention + edge_part
     return of_query, of_key, of_edge, of_attention.to(attention.dtype)

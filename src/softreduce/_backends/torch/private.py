@@ -103,17 +103,15 @@ class Transform:
 
     def below(self) -> Callable[[Callable[..., Any], list[Any]], Any]:
         """Returns `call(function, arguments)`, which runs outside this level, in the modes that hold now."""
-        records, pushes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+        records, pushes = _modes()
         if self.kind == "Grad":
             records = records and _functorch.CGradInterpreterPtr(self._interpreter).prevGradMode()
         elif self.kind == "Jvp":
             pushes = pushes and _functorch.CJvpInterpreterPtr(self._interpreter).prevFwdGradMode()
 
         def call(function: Callable[..., Any], arguments: list[Any]) -> Any:
-            before, layer = (
-                (torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()),
-                _functorch.pop_dynamic_layer_stack(),
-            )
+            before = _modes()
+            layer = _functorch.pop_dynamic_layer_stack()
             try:
                 _set_modes(records, pushes)
                 return function(*arguments)
@@ -122,6 +120,10 @@ class Transform:
                 _functorch.push_dynamic_layer_stack(layer)
 
         return call
+
+
+def _modes() -> tuple[bool, bool]:
+    return torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
 
 
 def _set_modes(records: bool, pushes: bool) -> None:

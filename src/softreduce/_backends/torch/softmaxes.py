@@ -70,7 +70,7 @@ softmax = Primitive(
     formula=formulas.softmax,
     fake=like,
     save=_save_softmax,
-    backward=lambda ctx, grad: (softmax_backward(grad, *ctx.saved_tensors, *ctx.options),),
+    backward=lambda ctx, grad: (softmax_backward(grad, *saved_arguments(ctx)),),
     tangent=lambda arguments, y, of_x: _softmax_tangent(of_x, y, *arguments[2:]),
 )
 

@@ -56,10 +56,8 @@ def loss(
     wanted = denominator if with_denominator else None
     if gradient_comes != "now":
         return each, total, wanted, record if gradient_comes == "later" else None, None
-    labels, divisor = (
-        Labels(ids, target, weight, class_weights, sample_weight),
-        denominator if reduction == "mean" else None,
-    )
+    labels = Labels(ids, target, weight, class_weights, sample_weight)
+    divisor = denominator if reduction == "mean" else None
     slopes, _ = slopes_of(line, logits, labels, record, line.wide(1.0), divisor, options)
     return each, total, wanted, None, slopes
 
@@ -80,10 +78,8 @@ def gradient(
     options: Options,
 ) -> Elements:
     """Takes the upstream gradient of each row or of their total, and for a mean its denominator."""
-    grad, labels = (
-        row_grad if total_grad is None else total_grad,
-        Labels(ids, target, weight, class_weights, sample_weight),
-    )
+    labels = Labels(ids, target, weight, class_weights, sample_weight)
+    grad = row_grad if total_grad is None else total_grad
     assert grad is not None
     slopes, counts = slopes_of(line, logits, labels, record, grad, denominator, options)
     line.needed_only_if(counts)
@@ -107,13 +103,12 @@ def derivative(
     kind: Literal["gradient", "target gradient", "tangent", "curvature"],
 ) -> tuple[PrecisePerLine | None, Total | None, Elements | None]:
     """Needs no record. A tangent is the loss's change along `direction`, and a curvature is the gradient's."""
-    labels, row = (
-        Labels(ids, target, weight, class_weights, sample_weight),
-        summarise(line, logits, ids, target, weight, options),
-    )
+    labels = Labels(ids, target, weight, class_weights, sample_weight)
+    row = summarise(line, logits, ids, target, weight, options)
     record = conclude(line, row, ids, class_weights, sample_weight, options)[1]
-    grad = line.wide(1.0) if row_grad is None and total_grad is None else row_grad if total_grad is None else total_grad
-    assert grad is not None
+    grad = row_grad if total_grad is None else total_grad
+    if grad is None:
+        grad = line.wide(1.0)
     denominator = line.total(record[0]) if reduction == "mean" else None
     if kind == "target gradient":
         return None, None, target_slopes_of(line, logits, labels, row, grad, denominator, options)

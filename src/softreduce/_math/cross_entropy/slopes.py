@@ -133,10 +133,8 @@ def curvature_of(
 ) -> Symbol:
     """Returns the Hessian times `direction`, but for the part that the softcap's own bend adds."""
     factor, counts = _upstream(line, _row_weight(line, labels, row.mass, options), grad, denominator)
-    share, (z, scale) = (
-        share_of(line, row.mass, labels.ids, labels.class_weights, options),
-        capped(line, logits, options),
-    )
+    share = share_of(line, row.mass, labels.ids, labels.class_weights, options)
+    z, scale = capped(line, logits, options)
     power = line.exponentials(z, scale, for_log=True).power
     moved = _through_softcap(direction.masked_fill(power == 0, 0), z, options)
     inverse, total = 1 / (row.rest + 1), share if is_one_hot(labels.ids, options) else row.mass
