@@ -57,7 +57,7 @@ def graph_attention(
 @fx_leaf
 def edge_aggregate(
     weights: ArrayLike, values: ArrayLike, source: GroupsLike, groups: GroupsLike, *, size: int | None = None
-) -> Array:
+) -> ArrayLike:
     """Gives each node the sum of `weights[edge, :, None] * values[source[edge]]` over its incoming edges.
 
     This is `graph_attention` without the softmax, and takes its arguments.
@@ -73,7 +73,7 @@ def edge_aggregate(
 @fx_leaf
 def dot_product_scores(
     query: ArrayLike, key: ArrayLike, source: GroupsLike, groups: GroupsLike, *, scale: float = 1.0
-) -> Array:
+) -> ArrayLike:
     """Returns `scale * sum(query[groups] * key[source], -1)`, of shape `(edges, heads)`.
 
     Args:
@@ -103,7 +103,7 @@ def gatv2_scores(
     *,
     negative_slope: float = 0.2,
     edge: ArrayLike | None = None,
-) -> Array:
+) -> ArrayLike:
     """Returns `sum(attention * leaky_relu(query[groups] + key[source] + edge), -1)`, of shape `(edges, heads)`.
 
     With one channel and an `attention` of 1, this is the score of the original GAT.
@@ -132,14 +132,14 @@ def gatv2_scores(
     )
 
 
-def _floats(backend: Backend, **named: ArrayLike | None) -> list[Array]:
+def _floats(backend: Backend[Array], **named: ArrayLike | None) -> list[ArrayLike]:
     """Returns the arguments in the kind of the first and in one float type. A list takes the type of the others."""
     name, first = next(iter(named.items()))
     first = backend.as_data(first, name, is_operand=True)
     given = [each for each in named.values() if each is not None]
     if backend.kind(first) == "f" and all(type(each) is type(first) and each.dtype == first.dtype for each in given):
         return [x if x is None else backend.as_companion(x, first, name, is_operand=True) for name, x in named.items()]
-    read: dict[str, Array] = {
+    read: dict[str, ArrayLike] = {
         name: each if each is None else backend.as_companion(each, first, name) for name, each in named.items()
     }
     typed = [read[name] for name, each in named.items() if hasattr(each, "dtype") and backend.kind(read[name]) == "f"]
@@ -148,7 +148,7 @@ def _floats(backend: Backend, **named: ArrayLike | None) -> list[Array]:
 
 
 def _weighted(
-    backend: Backend,
+    backend: Backend[Array],
     name: str,
     weights: ArrayLike,
     values: ArrayLike,
@@ -168,7 +168,7 @@ def _weighted(
 
 
 def _scored_ends(
-    backend: Backend, query: Array, key: Array, source: GroupsLike, groups: GroupsLike
+    backend: Backend[Array], query: Array, key: Array, source: GroupsLike, groups: GroupsLike
 ) -> tuple[Partition, Partition]:
     if query.ndim != 3 or query.shape[1:] != key.shape[1:]:
         raise ValueError(
@@ -184,7 +184,7 @@ def _scored_ends(
     return source, groups
 
 
-def _end(backend: Backend, index: GroupsLike, name: str, nodes: Array, edges: int | None) -> Partition:
+def _end(backend: Backend[Array], index: GroupsLike, name: str, nodes: Array, edges: int | None) -> Partition:
     if isinstance(index, Groups) and index.size != nodes.shape[0]:
         raise ValueError(
             f"{name} has {index.size} groups, but it selects from data of shape {tuple(nodes.shape)}. "

@@ -7,7 +7,7 @@ import numpy as np
 
 from ._program import RECORD_FIELDS, Program, Role
 from ._shapes import resized
-from ._types import Array, Partition
+from ._types import Array, ArrayLike, Partition
 
 Plan = TypeVar("Plan")
 
@@ -29,7 +29,7 @@ class Engine(Protocol):
         /,
         *,
         source: Partition | None = None,
-        out: Sequence[Array | None] | None = None,
+        out: Sequence[ArrayLike] | None = None,
         **arguments: Any,
     ) -> Any:
         """Returns the program's result, or a tuple of them, contiguous and of the first operand's kind.
@@ -43,7 +43,7 @@ class Engine(Protocol):
             out: For each result, contiguous memory for it or None. An element's result may replace its first operand.
         """
 
-    def empty(self, like: Array, shape: Sequence[int], format: str | None = None) -> Array:
+    def empty(self, like: ArrayLike, shape: Sequence[int], format: str | None = None) -> ArrayLike:
         """Returns contiguous memory beside `like`, and of its dtype unless `format` names another."""
 
     def counts(self, groups: Partition) -> Array:

@@ -25,7 +25,7 @@ def entropy(
     temperature: float = 1.0,
     where: ArrayLike | None = None,
     dim: Axes = UNSET,
-) -> Array:
+) -> ArrayLike:
     """Returns `-sum(p * log(p))` along `axis`, in nats, with `p = softmax(logits / temperature)`.
 
     It keeps its relative accuracy where one class is nearly certain. With no class left, it is 0.
@@ -61,7 +61,7 @@ def group_entropy(
     temperature: float = 1.0,
     where: ArrayLike | None = None,
     dim: int = UNSET,
-) -> Array:
+) -> ArrayLike:
     """Returns the `entropy` of each group of rows, which is 0 for an empty group.
 
     Args:
@@ -91,7 +91,7 @@ def group_entropy(
     return backend.moveaxis(result, position, axis)
 
 
-def _mask_of_rows(backend: Backend, where: ArrayLike, logits: Array, axis: int) -> Array:
+def _mask_of_rows(backend: Backend[Array], where: ArrayLike, logits: Array, axis: int) -> Array:
     mask = as_mask(backend, where, logits, takes_integers=True)
     if mask.ndim == 1 and mask.shape[0] == logits.shape[axis]:
         mask = mask.reshape(mask.shape[0], *[1] * (logits.ndim - 1 - axis))

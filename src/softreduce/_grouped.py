@@ -16,7 +16,7 @@ from ._arguments import (
 )
 from ._backends import Backend
 from ._groups import Groups, GroupsLike, as_partition, without_many_empty_groups
-from ._types import Array, ArrayLike, Partition, Reduction
+from ._types import Array, ArrayLike, Data, Partition, Reduction
 
 REDUCTIONS = get_args(Reduction)
 _EXACT_ON_INTEGERS = ("sum", "prod", "min", "max", "argmin", "argmax")
@@ -32,7 +32,7 @@ def group_softmax(
     size: int | None = None,
     temperature: float = 1.0,
     dim: int = UNSET,
-) -> Array:
+) -> ArrayLike:
     """Returns the softmax of each group of rows, in the rows' own order.
 
     Args:
@@ -58,7 +58,7 @@ def group_log_softmax(
     size: int | None = None,
     temperature: float = 1.0,
     dim: int = UNSET,
-) -> Array:
+) -> ArrayLike:
     """Returns the logarithm of `group_softmax`, whose arguments it takes.
 
     Example:
@@ -79,7 +79,7 @@ def group_reduce(
     fill: float = 0,
     ddof: float = 0,
     dim: int = UNSET,
-) -> Array:
+) -> ArrayLike:
     """Reduces each group of rows to one row.
 
     Args:
@@ -118,7 +118,7 @@ def group_reduce(
 
 
 @fx_leaf
-def group_gather(values: ArrayLike, groups: GroupsLike, axis: int = FIRST_AXIS, *, dim: int = UNSET) -> Array:
+def group_gather(values: ArrayLike, groups: GroupsLike, axis: int = FIRST_AXIS, *, dim: int = UNSET) -> ArrayLike:
     """Gives each row the value of its group: the adjoint of a grouped sum.
 
     Args:
@@ -154,8 +154,8 @@ def _normalise(x: ArrayLike, groups: GroupsLike, axis: int, size: int | None, te
 
 
 def reduce_floats(
-    backend: Backend, x: Array, groups: Partition, axis: int, how: str, fill: float, ddof: float
-) -> Array:
+    backend: Backend[Data], x: Data, groups: Partition, axis: int, how: str, fill: float, ddof: float
+) -> Data:
     if how == "logsumexp":
         return backend.logsumexp(x, axis, groups=groups)
     if how in ("argmin", "argmax"):
@@ -165,7 +165,7 @@ def reduce_floats(
     return backend.reduce(x, groups, axis, how, fill=fill, ddof=ddof)
 
 
-def _reduce_integers(backend: Backend, x: Array, groups: Partition, axis: int, how: str, fill: float) -> Array:
+def _reduce_integers(backend: Backend[Array], x: Array, groups: Partition, axis: int, how: str, fill: float) -> Array:
     """Reduces integers and booleans as int64, the one integer type that the engines know."""
     wide = backend.astype(x, backend.int64)
     if how in ("sum", "prod"):  # Their bits are the same with and without a sign.
@@ -180,7 +180,7 @@ def _reduce_integers(backend: Backend, x: Array, groups: Partition, axis: int, h
     return positions if wants_positions else backend.astype(values ^ offset if offset else values, x.dtype)
 
 
-def _integer_fill(backend: Backend, x: Array, fill: float) -> int:
+def _integer_fill(backend: Backend[Array], x: Array, fill: float) -> int:
     kind = backend.kind(x)
     span = 2 if kind == "b" else 2 ** (8 * x.itemsize)
     lowest = -span // 2 if kind == "i" else 0

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 from ._arguments import as_vector, backend_of, count
 from ._backends import Backend, arrays
-from ._types import Array, ArrayLike, Partition
+from ._types import Array, ArrayLike, Data, Partition
 
 _MOST_GROUPS_PER_ROW, _FEW_GROUPS = 16, 256
 
@@ -37,10 +37,10 @@ class Groups:
         self._backend().check(partition)
         return self
 
-    def _source(self) -> Array:
+    def _source(self) -> ArrayLike:
         return self._partition.ptr if self._partition.index is None else self._partition.index
 
-    def _backend(self) -> Backend:
+    def _backend(self) -> Backend[Array]:
         return backend_of(self._source())
 
     @classmethod
@@ -127,7 +127,7 @@ class Groups:
         self._hold(Partition(*state[:-1]))
         self._keys = state[-1]
 
-    def _partition_for(self, backend: Backend, x: Array, length: int | None) -> Partition:
+    def _partition_for(self, backend: Backend[Data], x: Data, length: int | None) -> Partition:
         """Returns the partition in the kind of `x` and on its device."""
         held, source, device = self._partition, self._source(), backend.device(x)
         known = held.has_length
@@ -151,10 +151,10 @@ GroupsLike: TypeAlias = Groups | ArrayLike  # The latter is a 1-D index.
 
 
 def as_partition(
-    backend: Backend,
+    backend: Backend[Data],
     groups: GroupsLike,
     size: int | None,
-    x: Array,
+    x: Data,
     length: int | None,
     name: str = "groups",
     keeps: bool = False,
@@ -184,7 +184,7 @@ def as_partition(
     return partition
 
 
-def without_many_empty_groups(backend: Backend, groups: Partition) -> Partition:
+def without_many_empty_groups(backend: Backend[Array], groups: Partition) -> Partition:
     """For results that empty groups do not change. Each would cost memory, and time for each element of a row."""
     if backend.is_exported() or groups.size <= _MOST_GROUPS_PER_ROW * groups.length + _FEW_GROUPS:
         return groups

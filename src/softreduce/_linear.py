@@ -1,13 +1,11 @@
 """A linear projection and its cross-entropy, without ever holding all the logits."""
 
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple
 
 from ._arguments import backend_of, choice, fx_leaf
 from ._arguments.losses import LOSS_REDUCTIONS, check_option_sizes, checked_projection, loss_companions, loss_options
 from ._backends.projection import mean_factor
-from ._types import ArrayLike, Head, LossReduction
-
-Data = TypeVar("Data")
+from ._types import ArrayLike, Data, Head, LossReduction
 
 
 class LinearGradients(NamedTuple, Generic[Data]):
@@ -66,7 +64,7 @@ def linear_cross_entropy(
     head = Head(hidden, linear_weight, linear_bias, *companions)
     if not rows:
         head = head._replace(hidden=head.hidden[None], target=head.target[None])
-        head = head if sample_weight is None else head._replace(sample_weight=head.sample_weight[None])
+        head = head if head.sample_weight is None else head._replace(sample_weight=head.sample_weight[None])
     if return_grad:
         loss, denominator, gradients = backend.linear_loss_with_grad(head, reduction != "none", options)
     else:
@@ -75,8 +73,8 @@ def linear_cross_entropy(
     loss = backend.unbox(loss.reshape(rows)) if reduction == "none" else loss * factor
     if not return_grad:
         return loss
-    for at, gradient in enumerate(gradients):
-        if gradient is not None:
+    for at, (gradient, leaf) in enumerate(zip(gradients, head[:3], strict=True)):
+        if gradient is not None and leaf is not None:
             gradient *= factor
-            gradients[at] = backend.astype(gradient, head[at].dtype)
+            gradients[at] = backend.astype(gradient, leaf.dtype)
     return loss, LinearGradients(gradients[0].reshape(*rows, head.weight.shape[1]), *gradients[1:])

@@ -23,7 +23,7 @@ from ._arguments.losses import (
     loss_options,
 )
 from ._groups import GroupsLike, as_partition, without_many_empty_groups
-from ._types import Array, ArrayLike, LossReduction
+from ._types import ArrayLike, LossReduction
 
 
 @fx_leaf
@@ -100,7 +100,7 @@ def cross_entropy(
         return_grad=return_grad,
     )
     loss = backend.unbox(loss)
-    return (loss, backend.moveaxis(gradient, position, axis)) if return_grad else loss
+    return loss if gradient is None else (loss, backend.moveaxis(gradient, position, axis))
 
 
 @fx_leaf
@@ -161,7 +161,7 @@ def group_cross_entropy(
 
 
 @fx_leaf
-def balanced_weights(labels: ArrayLike, num_classes: int | None = None) -> Array:
+def balanced_weights(labels: ArrayLike, num_classes: int | None = None) -> ArrayLike:
     """Returns `n / (classes present * count)` for each class, and 0 for an absent class.
 
     Args:

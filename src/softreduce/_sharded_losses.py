@@ -78,7 +78,7 @@ def _local_companions(
             raise ValueError(f"{name} requires a gradient, which a sharded loss does not give. Detach it.")
     # The checks read shapes and dtypes alone, so a DTensor's local values can stay where they are.
     stand_ins = [like.new_zeros((), dtype=x.dtype).expand(x.shape) if isinstance(x, DTensor) else x for x in given]
-    checked = loss_companions(tensors, like, layout.shape, layout.class_axis, *stand_ins)
+    checked: tuple[Any, ...] = loss_companions(tensors, like, layout.shape, layout.class_axis, *stand_ins)
     target, weight, sample_weight = (
         x.to(each.dtype) if isinstance(x, DTensor) else each for x, each in zip(given, checked, strict=True)
     )

@@ -23,7 +23,7 @@ def softmax(
     where: ArrayLike | None = None,
     out: ArrayLike | None = None,
     dim: Axes = UNSET,
-) -> Array:
+) -> ArrayLike:
     """Returns `exp(x / temperature) / sum(exp(x / temperature))` along `axis`.
 
     Args:
@@ -49,7 +49,7 @@ def log_softmax(
     where: ArrayLike | None = None,
     out: ArrayLike | None = None,
     dim: Axes = UNSET,
-) -> Array:
+) -> ArrayLike:
     """Returns the logarithm of `softmax`, to full relative accuracy even where it is nearly 0.
 
     Takes the arguments of `softmax`.
@@ -64,7 +64,7 @@ def log_softmax(
 @fx_leaf
 def logsumexp(
     x: ArrayLike, axis: Axes = LAST_AXIS, *, keepdims: bool = False, where: ArrayLike | None = None, dim: Axes = UNSET
-) -> Array:
+) -> ArrayLike:
     """Returns `log(sum(exp(x)))` along `axis`, without overflow.
 
     Args:
@@ -112,11 +112,11 @@ def _normalise(
     return out
 
 
-def _mask(backend: Backend, where: ArrayLike | None, x: Array) -> Array:
+def _mask(backend: Backend[Array], where: ArrayLike | None, x: Array) -> Array | None:
     return None if where is None else broadcast_mask(backend, as_mask(backend, where, x), x, "x")
 
 
-def _check_out(backend: Backend, out: ArrayLike, x: Array) -> None:
+def _check_out(backend: Backend[Array], out: ArrayLike, x: Array) -> None:
     backend.check_out(out, x)
     if out.shape != x.shape:
         raise ValueError(f"out has shape {tuple(out.shape)}, but it must have x's shape {tuple(x.shape)}.")

@@ -1,10 +1,44 @@
 """What the public functions hand to the primitives."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
-Array: TypeAlias = Any  # A NumPy array or a tensor; naming the union would import PyTorch.
-ArrayLike: TypeAlias = Any  # An argument that is still unchecked: a tensor, or whatever `np.asarray` reads.
-DType: TypeAlias = Any  # Of NumPy or of PyTorch.
+
+class DType(Protocol):
+    @property
+    def itemsize(self) -> int: ...
+
+
+class Array(Protocol):
+    """What code that serves both libraries may ask of a NumPy array or a tensor."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def itemsize(self) -> int: ...
+    @property
+    def T(self: "Data") -> "Data": ...
+
+    # The libraries type the operands and results of these in ways that no one signature covers.
+    def reshape(self, *lengths: Any, **_: Any) -> Any: ...
+    def squeeze(self, *axis: Any, **_: Any) -> Any: ...
+    def clip(self, *bounds: Any, **named: Any) -> Any: ...
+    def sum(self, *axis: Any, **dtype: Any) -> Any: ...
+    def __getitem__(self, key: Any, /) -> Any: ...
+    def __setitem__(self, key: Any, value: Any, /) -> None: ...
+    def __add__(self, other: Any, /) -> Any: ...
+    def __mul__(self, other: Any, /) -> Any: ...
+    def __xor__(self, other: Any, /) -> Any: ...
+    def __lt__(self, other: Any, /) -> Any: ...
+    def __eq__(self, other: Any, /) -> Any: ...
+    def __ne__(self, other: Any, /) -> Any: ...
+
+
+Data = TypeVar("Data", bound=Array)  # Arrays, or else tensors, throughout one call.
+ArrayLike: TypeAlias = Any  # Of a kind that is known only at run time: a tensor, or whatever `np.asarray` reads.
 
 Reduction: TypeAlias = Literal["sum", "mean", "prod", "min", "max", "argmin", "argmax", "var", "std", "logsumexp"]
 LossReduction: TypeAlias = Literal["mean", "sum", "none"]
@@ -25,7 +59,7 @@ class Partition:
     uses them. It then keeps what it derived, such as a sort, in `plan`, so the values must not change afterwards.
     """
 
-    def __init__(self, index: Array, ptr: Array, size: int, length: int, name: str = "groups") -> None:
+    def __init__(self, index: ArrayLike, ptr: ArrayLike, size: int, length: int, name: str = "groups") -> None:
         self.index = index
         self.ptr = ptr
         self.size = size
@@ -57,12 +91,12 @@ class Shard(NamedTuple):
     classes: int
 
 
-class Head(NamedTuple):
+class Head(NamedTuple, Generic[Data]):
     """The tensors of `linear_cross_entropy`. `hidden` has at least one leading axis."""
 
-    hidden: Array
-    weight: Array
-    bias: Array
-    target: Array
-    class_weight: Array
-    sample_weight: Array
+    hidden: Data
+    weight: Data
+    bias: Data | None
+    target: Data
+    class_weight: Data | None
+    sample_weight: Data | None

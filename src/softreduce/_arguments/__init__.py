@@ -11,15 +11,14 @@ import numpy as np
 
 from .._backends import Backend, arrays
 from .._backends.loading import load_tensor_backend
+from .._backends.protocol import Matrices
 from .._errors import SymbolicArgumentError
-from .._types import Array, ArrayLike, DType
+from .._types import Array, ArrayLike, Data, DType
 
-if TYPE_CHECKING:
-    from .._backends.protocol import BackendOf, Matrices
-
-    # The backend for tensors is checked where it is loaded.
-    _ARRAYS: BackendOf[np.ndarray, np.dtype] = arrays
-    _MATRICES: Matrices = arrays
+# mypy compares the module with its protocols here.
+_ARRAYS: Backend[np.ndarray] = arrays
+_MATRICES: Matrices[np.ndarray, np.dtype] = arrays
+_FOR_ARRAYS: Backend[Any] = _ARRAYS
 
 Option = TypeVar("Option", bound=str)
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -57,16 +56,18 @@ def fx_leaf(function: Function) -> Function:
     return cast(Function, leaf)
 
 
-def backend_of(x: ArrayLike) -> Backend:
+def backend_of(x: ArrayLike) -> Backend[Array]:
+    """Its caller may then use only what arrays and tensors have in common."""
     if type(x) is np.ndarray:
-        return arrays
+        return _FOR_ARRAYS
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(x, torch.Tensor):
-        return arrays
+        return _FOR_ARRAYS
+    backend: Backend[Any]
     if not torch.compiler.is_dynamo_compiling():
-        return load_tensor_backend()
-    import softreduce._backends.torch as backend  # Dynamo cannot follow the loader into its thread.
-
+        backend = load_tensor_backend()
+    else:
+        import softreduce._backends.torch as backend  # Dynamo cannot follow the loader into its thread.
     return backend
 
 
@@ -163,7 +164,7 @@ def choice(value: Option, options: tuple[str, ...], name: str) -> Option:
     return value
 
 
-def as_ids(backend: Backend, ids: Array, name: str, kinds: str = "iu") -> Array:
+def as_ids(backend: Backend[Data], ids: Data, name: str, kinds: str = "iu") -> Data:
     """Returns an index or class ids as int32 or int64."""
     # An empty list has no integers to tell NumPy its dtype.
     if backend.kind(ids) not in kinds and 0 not in ids.shape:
@@ -174,13 +175,13 @@ def as_ids(backend: Backend, ids: Array, name: str, kinds: str = "iu") -> Array:
     return backend.as_ids(ids, name)
 
 
-def as_vector(backend: Backend, ids: Array, name: str) -> Array:
+def as_vector(backend: Backend[Data], ids: Data, name: str) -> Data:
     if ids.ndim != 1:
         raise ValueError(f"{name} has shape {tuple(ids.shape)}, but it must be 1-D, with one entry per row.")
     return as_ids(backend, ids, name)
 
 
-def memory_position(backend: Backend, x: Array, axis: int) -> int:
+def memory_position(backend: Backend[Data], x: Data, axis: int) -> int:
     """Returns where `axis` lies in memory among the others; moved there, transposed data needs no copy."""
     if backend.is_contiguous(x) or x.shape[axis] == 1:
         return axis

@@ -3,7 +3,7 @@
 import math
 
 from .._backends import Backend
-from .._types import Array, ArrayLike
+from .._types import ArrayLike, Data
 from . import memory_position, one_axis
 
 Axes = int | tuple[int, ...] | None
@@ -22,7 +22,9 @@ def sorted_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
     return axes
 
 
-def as_lines(backend: Backend, x: Array, mask: Array | None, axes: tuple[int, ...]) -> tuple[Array, Array | None, int]:
+def as_lines(
+    backend: Backend[Data], x: Data, mask: Data | None, axes: tuple[int, ...]
+) -> tuple[Data, Data | None, int]:
     """Returns `x` and `mask` with `axes` merged into one, and its position."""
     position = memory_position(backend, x, axes[0]) if len(axes) == 1 else min((*axes, x.ndim - len(axes)))
     if axes == (position,):
@@ -34,7 +36,7 @@ def as_lines(backend: Backend, x: Array, mask: Array | None, axes: tuple[int, ..
     return x.reshape(shape), None if mask is None else backend.moveaxis(mask, axes, places).reshape(shape), position
 
 
-def as_mask(backend: Backend, where: ArrayLike, x: Array, *, takes_integers: bool = False) -> Array:
+def as_mask(backend: Backend[Data], where: ArrayLike, x: Data, *, takes_integers: bool = False) -> Data:
     """Returns `where` as booleans, in its own shape."""
     mask = backend.as_companion(where, x, "where")
     kind = backend.kind(mask)
@@ -46,7 +48,7 @@ def as_mask(backend: Backend, where: ArrayLike, x: Array, *, takes_integers: boo
     raise TypeError(f"where has dtype {mask.dtype}, but it must hold {wanted}. Pass a comparison, as in mask != 0.")
 
 
-def broadcast_mask(backend: Backend, mask: Array, x: Array, name: str, remedy: str = "") -> Array:
+def broadcast_mask(backend: Backend[Data], mask: Data, x: Data, name: str, remedy: str = "") -> Data:
     """Returns the mask in the shape of `x`, which errors call `name`."""
     lengths = zip(reversed(mask.shape), reversed(x.shape), strict=False)
     if mask.ndim > x.ndim or any(given != 1 and given != wanted for given, wanted in lengths):

@@ -3,7 +3,7 @@
 import math
 
 from .._backends import Backend
-from .._types import Array, ArrayLike, DType, LossOptions
+from .._types import ArrayLike, Data, DType, LossOptions
 from . import check_magnitude, fraction, integer, number, positive
 
 LOSS_REDUCTIONS = ("mean", "sum", "none")
@@ -42,8 +42,8 @@ def check_option_sizes(options: LossOptions, dtype: DType) -> None:
 
 
 def loss_companions(
-    backend: Backend,
-    like: Array,
+    backend: Backend[Data],
+    like: Data,
     shape: tuple[int, ...],
     axis: int,
     target: ArrayLike,
@@ -51,7 +51,7 @@ def loss_companions(
     sample_weight: ArrayLike | None,
     *,
     is_mean: bool = False,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Data, Data | None, Data | None]:
     """Returns the target and both weights for logits of `shape`, which have the kind, dtype and device of `like`."""
     target = backend.as_index(target, like, "target")
     shape = tuple(shape)
@@ -80,7 +80,7 @@ def loss_companions(
     )
 
 
-def _one_hot(backend: Backend, target: Array, classes: int) -> Array:
+def _one_hot(backend: Backend[Data], target: Data, classes: int) -> Data:
     if classes == 1:
         raise ValueError(
             f"target holds integers in the logits' shape {tuple(target.shape)}, which has one class, so the loss would "
@@ -92,15 +92,15 @@ def _one_hot(backend: Backend, target: Array, classes: int) -> Array:
 
 
 def as_weights(
-    backend: Backend,
+    backend: Backend[Data],
     weights: ArrayLike | None,
-    like: Array,
+    like: Data,
     shape: tuple[int, ...],
     name: str,
     unit: str,
     *,
     is_relative: bool,
-) -> Array | None:
+) -> Data | None:
     """With `is_relative`, the weights also divide the loss, so that only their ratios matter."""
     if weights is None:
         return None
@@ -113,8 +113,8 @@ def as_weights(
 
 
 def checked_projection(
-    backend: Backend, hidden: ArrayLike, linear_weight: ArrayLike, linear_bias: ArrayLike | None
-) -> tuple[Array, ...]:
+    backend: Backend[Data], hidden: ArrayLike, linear_weight: ArrayLike, linear_bias: ArrayLike | None
+) -> tuple[Data, Data, Data | None]:
     hidden = backend.as_float(backend.as_data(hidden, "hidden"))
     weight = backend.as_companion(linear_weight, hidden, "linear_weight")
     if weight.ndim != 2 or hidden.ndim == 0 or hidden.shape[-1] != weight.shape[1]:

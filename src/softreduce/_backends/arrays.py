@@ -39,7 +39,7 @@ def as_data(x: ArrayLike, name: str, *, is_operand: bool = False) -> np.ndarray:
     return as_real_array(x, name)
 
 
-def _copy_of_tensor(x: Array, name: str) -> np.ndarray:
+def _copy_of_tensor(x: ArrayLike, name: str) -> np.ndarray:
     if hasattr(x, "placements"):
         raise TypeError(f"{name} is a DTensor, but the data is an array. Pass .full_tensor().")
     if not x.is_cpu:
@@ -286,18 +286,18 @@ def multiply(out: np.ndarray, a: np.ndarray, b: np.ndarray, accumulates: bool) -
         np.matmul(a, b, out=out)
 
 
-def linear_loss(head: Head, summed: bool, options: LossOptions) -> tuple[np.ndarray, np.ndarray]:
+def linear_loss(head: Head[np.ndarray], summed: bool, options: LossOptions) -> tuple[np.ndarray, np.ndarray]:
     return _project(head, summed, options, wanted=[False] * 3)[:2]
 
 
 def linear_loss_with_grad(
-    head: Head, summed: bool, options: LossOptions
+    head: Head[np.ndarray], summed: bool, options: LossOptions
 ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray | None]]:
     return _project(head, summed, options, wanted=[each is not None for each in head[:3]])
 
 
 def _project(
-    head: Head, summed: bool, options: LossOptions, wanted: list[bool]
+    head: Head[np.ndarray], summed: bool, options: LossOptions, wanted: list[bool]
 ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray | None]]:
     dtype = promote(float32, promote(head.hidden.dtype, head.weight.dtype))  # BLAS has no half precision.
     losses, denominator, gradients = project(_MATRICES, _cpu, head, options, dtype, wanted)

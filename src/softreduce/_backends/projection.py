@@ -1,15 +1,13 @@
 """The loss of a linear head and its gradients, from one chunk of logits at a time, for either backend."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from .. import _operations
 from .._engine import Engine
 from .._shapes import ceil_div
-from .._types import Array, DType, Head, LossOptions, Shard
-
-if TYPE_CHECKING:
-    from .protocol import Matrices
+from .._types import Data, DType, Head, LossOptions, Shard
+from .protocol import Matrices
 
 # The bytes of a chunk of logits, and the elements and classes of a block of the weight, which bound every temporary.
 _ON_CPU = (96 * 2**20, 2**19, 2**9)
@@ -22,19 +20,19 @@ class Split(NamedTuple):
 
     shard: Shard
     widest: int  # The most classes on any rank, so that all ranks cut the same chunks.
-    exchange: Callable[[Array], Array]  # Stacks the summaries of all ranks.
+    exchange: Callable[[Any], Any]  # Stacks the summaries of all ranks.
 
 
 def project(
-    backend: "Matrices",
+    backend: Matrices[Data, Any],
     engine: Engine,
-    head: Head,
+    head: Head[Data],
     options: LossOptions,
     dtype: DType,
     wanted: Sequence[bool],
-    upstream: Array | None = None,
+    upstream: Data | None = None,
     split: Split | None = None,
-) -> tuple[Array, Array, list[Array]]:
+) -> tuple[Data, Data, list[Data | None]]:
     """Returns each row's loss, the mean's denominator, and the `wanted` gradients of hidden, weight and bias.
 
     The products run in `dtype`. The gradients are those of `sum(upstream * losses)`, in at least float32.
@@ -102,14 +100,14 @@ def project(
 def _loss_of_shard(
     engine: Engine,
     split: Split,
-    logits: Array,
-    target: Array,
-    weight: Array | None,
-    sample_weight: Array | None,
+    logits: Data,
+    target: Data,
+    weight: Data | None,
+    sample_weight: Data | None,
     options: LossOptions,
     *,
     with_gradient: bool,
-) -> tuple[Array, Array]:
+) -> tuple[Data, Data]:
     """`loss_of_chunk` in two visits, between which the ranks exchange their summaries."""
     summaries = split.exchange(_operations.loss_summary(engine, logits, target, weight, 1, options, split.shard))
     ids = None if target.ndim == logits.ndim else target
@@ -137,6 +135,6 @@ def _loss_of_shard(
     return losses, state[-1]
 
 
-def mean_factor(denominator: Array) -> Array:
+def mean_factor(denominator: Data) -> Data:
     """Returns `1 / denominator`, and 0 for a mean over nothing."""
     return (denominator != 0) / (denominator + (denominator == 0))

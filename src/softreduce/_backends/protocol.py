@@ -1,12 +1,12 @@
 """What the public functions can ask of a backend. The modules `arrays` and `torch` are the two implementations."""
 
 from collections.abc import Sequence
-from typing import Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
-from .._types import Array, ArrayLike, DType, Head, LossOptions, Partition
+from .._types import Array, ArrayLike, Data, DType, Head, LossOptions, Partition
 
-Data = TypeVar("Data")  # An array or a tensor.
-Type = TypeVar("Type")  # Its dtype.
+Type = TypeVar("Type", bound=DType)
+Given = TypeVar("Given", contravariant=True)
 
 
 class Conversions(Protocol[Data, Type]):
@@ -77,23 +77,23 @@ class Conversions(Protocol[Data, Type]):
     def assign(self, out: Data, value: Data) -> None: ...
 
 
-class Modes(Protocol):
+class Modes(Protocol[Given]):
     """What PyTorch is doing with a call. For arrays, the answers are constant."""
 
-    def needs_grad(self, x: Array) -> bool: ...
+    def needs_grad(self, x: Given) -> bool: ...
 
     def records_grad(self) -> bool: ...
 
     def is_exported(self) -> bool:
         """Whether the call is recorded into a program that must run without softreduce."""
 
-    def is_plain(self, x: Array) -> bool:
+    def is_plain(self, x: Given) -> bool:
         """Whether `x` is ordinary memory that outlives the call."""
 
-    def is_traced(self, x: Array) -> bool:
+    def is_traced(self, x: Given) -> bool:
         """Whether reading the values of `x` is impossible, or would make the host wait for a device."""
 
-    def is_traced_size(self, value: Array) -> bool:
+    def is_traced_size(self, value: Given) -> bool:
         """Whether `value` stands for a size while `torch.jit.trace` records, and must stay a tensor."""
 
     def is_sharded(self, x: object) -> bool: ...
@@ -189,50 +189,50 @@ class Operations(Protocol[Data]):
     ) -> tuple[Data, Data | None]:
         """Returns the loss, and with `return_grad`, the gradient of its sum in place of any autograd."""
 
-    def linear_loss(self, head: Head, summed: bool, options: LossOptions) -> tuple[Data, Data]:
+    def linear_loss(self, head: Head[Data], summed: bool, options: LossOptions) -> tuple[Data, Data]:
         """Returns the loss, summed or of each row, and the mean's denominator."""
 
     def linear_loss_with_grad(
-        self, head: Head, summed: bool, options: LossOptions
+        self, head: Head[Data], summed: bool, options: LossOptions
     ) -> tuple[Data, Data, list[Data | None]]:
         """Also returns the gradients of the summed loss for the hidden states, the weight and the bias."""
 
 
-class BackendOf(Conversions[Data, Type], Modes, Indices[Data], Operations[Data], Protocol[Data, Type]):
+class BackendOf(Conversions[Data, Type], Modes[Data], Indices[Data], Operations[Data], Protocol[Data, Type]):
     """All of a backend. mypy checks each implementation against it, with its own types."""
 
 
-Backend: TypeAlias = BackendOf[Array, DType]
+Backend: TypeAlias = BackendOf[Data, Any]
 
 
-class Matrices(Protocol):
+class Matrices(Protocol[Data, Type]):
     """What `projection` needs beside an engine."""
 
     @property
-    def float32(self) -> DType: ...
+    def float32(self) -> Type: ...
 
     @property
-    def float64(self) -> DType: ...
+    def float64(self) -> Type: ...
 
-    def widest_float(self, x: Array) -> DType: ...
+    def widest_float(self, x: Data) -> Type: ...
 
-    def astype(self, x: Array, dtype: DType) -> Array: ...
+    def astype(self, x: Data, dtype: Type) -> Data: ...
 
-    def checked_ids(self, ids: Array, size: int, name: str, ignore: int) -> Array: ...
+    def checked_ids(self, ids: Data, size: int, name: str, ignore: int) -> Data: ...
 
-    def is_on_cpu(self, x: Array) -> bool: ...
+    def is_on_cpu(self, x: Data) -> bool: ...
 
-    def drops_rows(self, like: Array) -> bool:
+    def drops_rows(self, like: Data) -> bool:
         """Whether rows that do not count can be left out."""
 
-    def coordinates(self, chosen: Array | None, shape: tuple[int, ...], like: Array) -> tuple[Array, ...]:
+    def coordinates(self, chosen: Data | None, shape: tuple[int, ...], like: Data) -> tuple[Data, ...]:
         """Returns the coordinates of the chosen entries, or of all for None."""
 
-    def where(self, condition: Array, x: Array, other: int, /) -> Array: ...
+    def where(self, condition: Data, x: Data, other: int, /) -> Data: ...
 
-    def empty(self, like: Array, shape: Sequence[int], dtype: DType) -> Array: ...
+    def empty(self, like: Data, shape: Sequence[int], dtype: Type) -> Data: ...
 
-    def zeros(self, like: Array, shape: Sequence[int], dtype: DType) -> Array: ...
+    def zeros(self, like: Data, shape: Sequence[int], dtype: Type) -> Data: ...
 
-    def multiply(self, out: Array, a: Array, b: Array, accumulates: bool) -> None:
+    def multiply(self, out: Data, a: Data, b: Data, accumulates: bool) -> None:
         """Sets `out` to `a @ b`, or adds that to it."""

@@ -86,7 +86,7 @@ class _Recipe:
             (at, f"result{at}", memory.allocator(like, lengths, format))
             for (at, _, format), lengths in zip(variant.results, shapes, strict=True)
         ]
-        self.no_results: list[Array] = [None] * len(program.results)
+        self.no_results: list[Array | None] = [None] * len(program.results)
         self.copied, self.options, self.loop, graph = variant.copied, variant.options, None, call.graph
         if (size and any(0 not in each for each in shapes)) or split_at_totals(graph).after:
             self.loop, graph = _plan(call, streamed=variant.streamed_graph if call.streamed_folds else graph)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import _errors
 from .._shapes import around, ceil_div, next_power_of_two
-from .._types import Array, Partition
+from .._types import ArrayLike, Partition
 from . import sorting
 from .runtime import memory
 from .runtime.threads import threads_for
@@ -36,17 +36,17 @@ class CheckedGroups:
     """
 
     def __init__(
-        self, source: Array, *, is_pointer: bool, size: int, length: int, is_sorted: bool, unchecked_as: str = ""
+        self, source: ArrayLike, *, is_pointer: bool, size: int, length: int, is_sorted: bool, unchecked_as: str = ""
     ) -> None:
         self._unchecked_as = unchecked_as
         self.size, self.length, self.is_sorted = size, length, is_sorted
         self.outline = (size, length, is_sorted)  # All that the plan of a loop depends on.
         self._like = source
-        self._index = None if is_pointer else source
+        self._index: ArrayLike = None if is_pointer else source
         self._segments = Segments(memory.as_array(source).astype(np.int64, copy=False), None) if is_pointer else None
         self._counts: np.ndarray | None = None
 
-    def unchecked_index(self) -> tuple[Array, bool]:
+    def unchecked_index(self) -> tuple[ArrayLike, bool]:
         """For a kernel that can check the index as it reads it. If it must, `finish_check` takes its finding."""
         return (self._index, True) if self._unchecked_as else (self.index(), False)
 
@@ -60,7 +60,7 @@ class CheckedGroups:
             low, high, _ = _survey(self._index)
             self.finish_check(is_bad=low < 0 or high >= self.size)
 
-    def index(self) -> Array:
+    def index(self) -> ArrayLike:
         self.check()
         if self._index is None:
             index = np.empty(self.length, np.int32 if self.size < 2**31 else np.int64)
@@ -114,7 +114,7 @@ class CheckedGroups:
         return Segments(ptr, order)
 
 
-def _survey(ids: Array, copy: Array = None, length: int | None = None) -> tuple[int, int, bool]:
+def _survey(ids: ArrayLike, copy: ArrayLike = None, length: int | None = None) -> tuple[int, int, bool]:
     """Returns the lowest and highest of contiguous ids, and whether they are sorted."""
     length = ids.shape[0] if length is None else length
     if length == 0:
@@ -129,7 +129,7 @@ def _survey(ids: Array, copy: Array = None, length: int | None = None) -> tuple[
     return min(found[::3]), max(found[1::3]), not any(found[2::3])
 
 
-def crowding(ids: Array, axis: int) -> tuple[int, int, int]:
+def crowding(ids: ArrayLike, axis: int) -> tuple[int, int, int]:
     """Returns the lowest and highest id, and a bound on how often one occurs along the axis. There must be some."""
     (before, after), length = around(ids.shape, axis), ids.shape[axis]
     buckets = min(next_power_of_two(before * length * after), ROWS_PER_TASK)
@@ -138,7 +138,7 @@ def crowding(ids: Array, axis: int) -> tuple[int, int, int]:
     return found.item(0), found.item(1), found.item(2)
 
 
-def _check_index(index: Array, size: int | None, name: str, copies: bool = False) -> CheckedGroups:
+def _check_index(index: ArrayLike, size: int | None, name: str, copies: bool = False) -> CheckedGroups:
     index = memory.contiguous(index)
     length = index.shape[0]
     if size and not copies and length > 4 * ROWS_PER_TASK and not _survey(index, length=_GLANCE)[2]:
@@ -168,7 +168,7 @@ def plan_of(groups: Partition) -> CheckedGroups:
     return groups.plan
 
 
-def partition(index: Array, size: int | None, name: str, copies: bool = False) -> Partition:
+def partition(index: ArrayLike, size: int | None, name: str, copies: bool = False) -> Partition:
     """Returns a planned partition; by default, of as many groups as the index implies. It may hold its own copy."""
     plan = _check_index(index, size, name, copies)
     groups = Partition(plan.unchecked_index()[0], None, plan.size, plan.length, name)
@@ -176,7 +176,7 @@ def partition(index: Array, size: int | None, name: str, copies: bool = False) -
     return groups
 
 
-def partition_of_lines(ids: Array, size: int | None, name: str) -> tuple[Partition, int]:
+def partition_of_lines(ids: ArrayLike, size: int | None, name: str) -> tuple[Partition, int]:
     """For ids of the shape `(lines, length, after)`, returns a flat partition and the number of groups in each line.
 
     Each line and each column has groups of its own, which lie in a table of the shape `(lines, size, after)`.

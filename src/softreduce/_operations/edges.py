@@ -1,66 +1,68 @@
 """Scores and weighted sums over edges, which lead from `source` to `groups`."""
 
+from typing import Any
+
 from .._engine import Engine
 from .._math import edges, reductions
-from .._types import Array, Partition
+from .._types import Data, Partition
 
 
-def aggregate(engine: Engine, weights: Array, values: Array, source: Partition, groups: Partition) -> Array:
+def aggregate(engine: Engine, weights: Data, values: Data, source: Partition, groups: Partition) -> Data:
     return engine.run(edges.aggregate, 0, groups, source=source, values=values, weights=weights)
 
 
 def aggregate_backward(
-    engine: Engine, grad: Array, weights: Array, values: Array, source: Partition, groups: Partition
-) -> tuple[Array, Array]:
+    engine: Engine, grad: Data, weights: Data, values: Data, source: Partition, groups: Partition
+) -> tuple[Data, Data]:
     """Returns the gradients of `weights` and `values`."""
     return engine.run(edges.aggregate_gradients, 0, source, source=groups, grad=grad, weights=weights, values=values)
 
 
-def dot_scores(engine: Engine, query: Array, key: Array, source: Partition, groups: Partition) -> Array:
+def dot_scores(engine: Engine, query: Data, key: Data, source: Partition, groups: Partition) -> Data:
     return engine.run(edges.dot_scores, 0, groups, source=source, key=key, query=query)
 
 
 def additive_scores(
     engine: Engine,
-    query: Array,
-    key: Array,
-    edge: Array | None,
-    attention: Array,
+    query: Data,
+    key: Data,
+    edge: Data | None,
+    attention: Data,
     source: Partition,
     groups: Partition,
     slope: float,
-) -> Array:
-    operands = {"key": key, "query": query, "edge": edge, "attention": attention}
+) -> Data:
+    operands: dict[str, Any] = {"key": key, "query": query, "edge": edge, "attention": attention}
     return engine.run(edges.additive_scores, 0, groups, source=source, **operands, slope=slope)
 
 
 def additive_backward(
     engine: Engine,
-    grad: Array,
-    query: Array,
-    key: Array,
-    edge: Array | None,
-    attention: Array,
+    grad: Data,
+    query: Data,
+    key: Data,
+    edge: Data | None,
+    attention: Data,
     source: Partition,
     groups: Partition,
     slope: float,
-) -> tuple[Array, Array]:
+) -> tuple[Data, Data]:
     """Returns the gradient of `query`, and the part of the gradient of `attention` that is linear in `query`."""
-    operands = {"key": key, "query": query, "edge": edge, "attention": attention, "grad": grad}
+    operands: dict[str, Any] = {"key": key, "query": query, "edge": edge, "attention": attention, "grad": grad}
     of_query, parts = engine.run(edges.additive_scores_gradient, 0, groups, source=source, **operands, slope=slope)
     return of_query, engine.run(reductions.total, 0, None, x=parts, is_float=True)[0]
 
 
 def activation_sums(
     engine: Engine,
-    grad: Array,
-    query: Array,
-    key: Array,
-    edge: Array | None,
+    grad: Data,
+    query: Data,
+    key: Data,
+    edge: Data | None,
     source: Partition,
     groups: Partition,
     slope: float,
-) -> Array:
+) -> Data:
     return engine.run(
         edges.activation_sums, 0, groups, source=source, key=key, query=query, edge=edge, grad=grad, slope=slope
     )
@@ -68,13 +70,13 @@ def activation_sums(
 
 def activation_dots(
     engine: Engine,
-    direction: Array,
-    query: Array,
-    key: Array,
-    edge: Array | None,
+    direction: Data,
+    query: Data,
+    key: Data,
+    edge: Data | None,
     source: Partition,
     groups: Partition,
     slope: float,
-) -> Array:
-    operands = {"key": key, "query": query, "edge": edge, "direction": direction}
+) -> Data:
+    operands: dict[str, Any] = {"key": key, "query": query, "edge": edge, "direction": direction}
     return engine.run(edges.activation_dots, 0, groups, source=source, **operands, slope=slope)

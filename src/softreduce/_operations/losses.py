@@ -14,7 +14,7 @@ from .._engine import Engine, RefusedError
 from .._math import cross_entropy as programs
 from .._program import RECORD_FIELDS
 from .._shapes import row_shape
-from .._types import Array, LossOptions, Partition, Shard
+from .._types import ArrayLike, Data, LossOptions, Partition, Shard
 
 
 def options_of(
@@ -26,20 +26,22 @@ def options_of(
     )
 
 
-def _split(logits: Array, target: Array) -> tuple[Array | None, Array | None]:
+def _split(logits: Data, target: Data) -> tuple[Data | None, Data | None]:
     """Returns the class ids and the probabilities, of which the target is one."""
     return (None, target) if target.ndim == logits.ndim else (target, None)
 
 
-def _weights_of(shard: Shard, weight: Array | None, length: int) -> Array | None:
+def _weights_of(shard: Shard, weight: Data | None, length: int) -> Data | None:
     return None if weight is None else weight[shard.first : shard.first + length]
 
 
-def _precise(logits: Array) -> str:
+def _precise(logits: Data) -> str:
     return "float64" if logits.itemsize == 8 else "float32"
 
 
-def _memory_for(engine: Engine, like: Array, rows: tuple[int, ...], reduction: str, *, has_state: bool) -> list[Array]:
+def _memory_for(
+    engine: Engine, like: Data, rows: tuple[int, ...], reduction: str, *, has_state: bool
+) -> list[Data | None]:
     """Returns the places of a loss's first four results. The last two are parts of the state."""
     each = engine.empty(like, rows, _precise(like)) if reduction == "none" else None
     if not has_state:
@@ -50,16 +52,16 @@ def _memory_for(engine: Engine, like: Array, rows: tuple[int, ...], reduction: s
 
 def cross_entropy(
     engine: Engine,
-    logits: Array,
-    target: Array,
-    weight: Array | None,
-    sample_weight: Array | None,
+    logits: Data,
+    target: Data,
+    weight: Data | None,
+    sample_weight: Data | None,
     groups: Partition | None,
     axis: int,
     reduction: str,
     options: LossOptions,
     gradient_comes: str = "later",
-) -> tuple[Array, Array]:
+) -> tuple[Data, Data]:
     """Returns the loss and, for a gradient that comes "later", the state. With "none", its denominator is 0.
 
     A gradient that comes "now" or "never" takes the state's place. It is that of the loss's sum.
@@ -67,7 +69,7 @@ def cross_entropy(
     if gradient_comes == "now" and groups is not None:  # The denominator of a group's loss depends on its elements.
         return _in_two_visits(engine, logits, target, weight, sample_weight, groups, axis, reduction, options)
     classes, (ids, probabilities) = logits.shape[axis], _split(logits, target)
-    memory = [None] * 5
+    memory: list[Data | None] = [None] * 5
     if reduction == "none" or gradient_comes == "later":
         rows = row_shape(logits.shape, axis, groups)
         memory[:4] = _memory_for(engine, logits, rows, reduction, has_state=gradient_comes == "later")
@@ -96,13 +98,13 @@ def cross_entropy(
     return total if each is None else each, gradient if state is None else state
 
 
-def _name_bad_id(ids: Array, classes: int, options: LossOptions) -> None:
+def _name_bad_id(ids: ArrayLike, classes: int, options: LossOptions) -> None:
     _errors.check_range(
         ids if isinstance(ids, np.ndarray) else np.from_dlpack(ids), classes, "target", options.ignore_index
     )
 
 
-def _in_two_visits(engine: Engine, logits: Array, *rest: Any) -> tuple[Array, Array]:
+def _in_two_visits(engine: Engine, logits: Data, *rest: Any) -> tuple[Data, Data]:
     loss, state = cross_entropy(engine, logits, *rest)
     ones = engine.empty(loss, loss.shape)
     ones[...] = 1
@@ -111,19 +113,19 @@ def _in_two_visits(engine: Engine, logits: Array, *rest: Any) -> tuple[Array, Ar
 
 def cross_entropy_backward(
     engine: Engine,
-    grad: Array,
-    state: Array,
-    logits: Array,
-    target: Array,
-    weight: Array | None,
-    sample_weight: Array | None,
+    grad: Data,
+    state: Data,
+    logits: Data,
+    target: Data,
+    weight: Data | None,
+    sample_weight: Data | None,
     groups: Partition | None,
     axis: int,
     reduction: str,
     options: LossOptions,
     shard: Shard | None = None,
-    out: Array | None = None,
-) -> Array:
+    out: Data | None = None,
+) -> Data:
     """Returns the gradient of the logits, in the contiguous `out` if given, which may be the logits themselves."""
     (first, classes), (ids, probabilities) = shard or (None, logits.shape[axis]), _split(logits, target)
     return engine.run(
@@ -147,17 +149,17 @@ def cross_entropy_backward(
 
 def cross_entropy_derivative(
     engine: Engine,
-    logits: Array,
-    target: Array,
-    grad: Array | None,
-    direction: Array | None,
-    weight: Array | None,
-    sample_weight: Array | None,
+    logits: Data,
+    target: Data,
+    grad: Data | None,
+    direction: Data | None,
+    weight: Data | None,
+    sample_weight: Data | None,
     axis: int,
     reduction: str,
     options: LossOptions,
     kind: str,
-) -> Array:
+) -> Data:
     """Returns the "loss" itself, or one of the kinds that the program `derivative` has."""
     if kind == "loss":
         return cross_entropy(engine, logits, target, weight, sample_weight, None, axis, reduction, options, "never")[0]
@@ -191,14 +193,14 @@ def cross_entropy_derivative(
 
 def loss_of_chunk(
     engine: Engine,
-    logits: Array,
-    target: Array,
-    weight: Array | None,
-    sample_weight: Array | None,
+    logits: Data,
+    target: Data,
+    weight: Data | None,
+    sample_weight: Data | None,
     options: LossOptions,
     *,
     with_gradient: bool,
-) -> tuple[Array, Array]:
+) -> tuple[Data, Data]:
     """Returns each row's loss and the denominator, for checked targets. The gradient replaces the 2-D logits."""
     (rows, classes), (ids, probabilities) = logits.shape, _split(logits, target)
     losses, _, denominator, *_ = engine.run(
@@ -221,8 +223,8 @@ def loss_of_chunk(
 
 
 def loss_summary(
-    engine: Engine, logits: Array, target: Array, weight: Array | None, axis: int, options: LossOptions, shard: Shard
-) -> Array:
+    engine: Engine, logits: Data, target: Data, weight: Data | None, axis: int, options: LossOptions, shard: Shard
+) -> Data:
     """Returns `(RECORD_FIELDS, rows)` numbers that stand for these classes of each row. `weight` has all classes."""
     summary = engine.empty(logits, (RECORD_FIELDS, math.prod(row_shape(logits.shape, axis, None))), _precise(logits))
     ids, probabilities = _split(logits, target)
@@ -241,14 +243,14 @@ def loss_summary(
 
 def loss_from_summaries(
     engine: Engine,
-    summaries: Array,
-    ids: Array | None,
-    weight: Array | None,
-    sample_weight: Array | None,
+    summaries: Data,
+    ids: Data | None,
+    weight: Data | None,
+    sample_weight: Data | None,
     classes: int,
     reduction: str,
     options: LossOptions,
-) -> tuple[Array, Array]:
+) -> tuple[Data, Data]:
     """Returns the loss, with flat rows, and the whole state, from the stacked `loss_summary` of all shards.
 
     `ids` have been checked, and are None for a target of probabilities.

@@ -1,105 +1,107 @@
 """Softmax, logsumexp and entropy of whole axes or groups. A mask has the shape of `x`, and `scale` multiplies `x`."""
 
+from typing import Any
+
 from .._engine import Engine
 from .._math import entropy as entropies
 from .._math import softmax as softmaxes
-from .._types import Array, Partition
+from .._types import Data, Partition
 
 
 def softmax(
     engine: Engine,
-    x: Array,
-    mask: Array | None,
+    x: Data,
+    mask: Data | None,
     groups: Partition | None,
     axis: int,
     scale: float,
     log: bool,
-    out: Array | None = None,
-) -> Array:
+    out: Data | None = None,
+) -> Data:
     program = softmaxes.log_softmax if log else softmaxes.softmax
     return engine.run(program, axis, groups, out=None if out is None else [out], x=x, where=mask, scale=scale)
 
 
 def softmax_backward(
-    engine: Engine, grad: Array, result: Array, groups: Partition | None, axis: int, scale: float, log: bool
-) -> Array:
+    engine: Engine, grad: Data, result: Data, groups: Partition | None, axis: int, scale: float, log: bool
+) -> Data:
     program = softmaxes.log_softmax_gradient if log else softmaxes.softmax_gradient
     return engine.run(program, axis, groups, result=result, grad=grad, scale=scale)
 
 
 def log_softmax_tangent(
-    engine: Engine, direction: Array, result: Array, groups: Partition | None, axis: int, scale: float
-) -> Array:
+    engine: Engine, direction: Data, result: Data, groups: Partition | None, axis: int, scale: float
+) -> Data:
     return engine.run(softmaxes.log_softmax_tangent, axis, groups, result=result, direction=direction, scale=scale)
 
 
 def softmax_curvature(
     engine: Engine,
-    direction: Array,
-    grad: Array,
-    result: Array,
+    direction: Data,
+    grad: Data,
+    result: Data,
     groups: Partition | None,
     axis: int,
     scale: float,
     log: bool,
     is_adjoint: bool,
-) -> Array:
-    operands = {"result": result, "grad": grad, "direction": direction}
+) -> Data:
+    operands: dict[str, Any] = {"result": result, "grad": grad, "direction": direction}
     if log:
         return engine.run(softmaxes.log_softmax_curvature, axis, groups, **operands, scale=scale)
     return engine.run(softmaxes.softmax_curvature, axis, groups, **operands, scale=scale, is_adjoint=is_adjoint)
 
 
-def logsumexp(engine: Engine, x: Array, mask: Array | None, groups: Partition | None, axis: int) -> Array:
+def logsumexp(engine: Engine, x: Data, mask: Data | None, groups: Partition | None, axis: int) -> Data:
     """A whole axis stays, with length 1."""
     return engine.run(softmaxes.logsumexp, axis, groups, x=x, where=mask)
 
 
 def logsumexp_and_state(
-    engine: Engine, x: Array, mask: Array | None, groups: Partition | None, axis: int
-) -> tuple[Array, Array, Array]:
+    engine: Engine, x: Data, mask: Data | None, groups: Partition | None, axis: int
+) -> tuple[Data, Data, Data]:
     return engine.run(softmaxes.logsumexp_and_state, axis, groups, x=x, where=mask)
 
 
 def logsumexp_backward_from_state(
     engine: Engine,
-    grad: Array,
-    peak: Array,
-    rest: Array,
-    x: Array,
-    mask: Array | None,
+    grad: Data,
+    peak: Data,
+    rest: Data,
+    x: Data,
+    mask: Data | None,
     groups: Partition | None,
     axis: int,
-) -> Array:
+) -> Data:
     return engine.run(
         softmaxes.logsumexp_gradient_from_state, axis, groups, x=x, where=mask, grad=grad, peak=peak, rest=rest
     )
 
 
 def logsumexp_backward(
-    engine: Engine, grad: Array, x: Array, mask: Array | None, groups: Partition | None, axis: int
-) -> Array:
+    engine: Engine, grad: Data, x: Data, mask: Data | None, groups: Partition | None, axis: int
+) -> Data:
     return engine.run(softmaxes.logsumexp_gradient, axis, groups, x=x, where=mask, grad=grad)
 
 
 def logsumexp_tangent(
-    engine: Engine, direction: Array, x: Array, mask: Array | None, groups: Partition | None, axis: int
-) -> Array:
+    engine: Engine, direction: Data, x: Data, mask: Data | None, groups: Partition | None, axis: int
+) -> Data:
     return engine.run(softmaxes.logsumexp_tangent, axis, groups, x=x, where=mask, direction=direction)
 
 
 def logsumexp_curvature(
-    engine: Engine, direction: Array, grad: Array, x: Array, mask: Array | None, groups: Partition | None, axis: int
-) -> Array:
+    engine: Engine, direction: Data, grad: Data, x: Data, mask: Data | None, groups: Partition | None, axis: int
+) -> Data:
     return engine.run(softmaxes.logsumexp_curvature, axis, groups, x=x, where=mask, grad=grad, direction=direction)
 
 
-def entropy(engine: Engine, x: Array, mask: Array | None, groups: Partition | None, axis: int, scale: float) -> Array:
+def entropy(engine: Engine, x: Data, mask: Data | None, groups: Partition | None, axis: int, scale: float) -> Data:
     """A whole axis stays, with length 1."""
     return engine.run(entropies.entropy, axis, groups, x=x, where=mask, scale=scale)
 
 
 def entropy_backward(
-    engine: Engine, grad: Array, x: Array, mask: Array | None, groups: Partition | None, axis: int, scale: float
-) -> Array:
+    engine: Engine, grad: Data, x: Data, mask: Data | None, groups: Partition | None, axis: int, scale: float
+) -> Data:
     return engine.run(entropies.entropy_gradient, axis, groups, x=x, where=mask, grad=grad, scale=scale)

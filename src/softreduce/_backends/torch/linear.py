@@ -14,12 +14,15 @@ from torch import Tensor
 from ..._engine import Engine
 from ..._types import Head, LossOptions
 from ..projection import Split, project
+from ..protocol import Matrices
 from . import formulas, matrices, operands
 from .operator import Primitive
 from .private import has_bfloat16_products, is_dense_memory
 from .routing import engine_name, engine_of, is_plain
+from .rules import detached
 from .tensors import accumulator, needs_grad, widest_float
 
+_MATRICES: Matrices[Tensor, torch.dtype] = matrices
 _PARAMETERS = (
     "Tensor hidden, Tensor weight, Tensor? bias, Tensor target, Tensor? class_weight, Tensor? sample_weight, "
     "bool summed, LossOptions options, ScalarType dtype, bool[] wanted"
@@ -29,7 +32,7 @@ _PARAMETERS = (
 class _Call(NamedTuple):
     """The arguments of the operator, by name."""
 
-    head: Head
+    head: Head[Tensor]
     summed: bool
     options: LossOptions
     dtype: torch.dtype  # Of the products.
@@ -44,7 +47,7 @@ def _is_autocast(device: str) -> bool:
     return device != "meta" and torch.is_autocast_enabled(device)
 
 
-def product_dtype(head: Head) -> torch.dtype:
+def product_dtype(head: Head[Tensor]) -> torch.dtype:
     dtype, device = torch.promote_types(head.hidden.dtype, head.weight.dtype), head.hidden.device.type
     if dtype is not torch.float64 and _is_autocast(device):
         return torch.get_autocast_dtype(device)
@@ -64,7 +67,7 @@ def _run(
     if head.hidden.is_cpu and not (dtype is torch.bfloat16 and has_bfloat16_products()):
         dtype = accumulator(dtype)
     with torch.no_grad(), torch.autocast(head.hidden.device.type, enabled=False):
-        losses, denominator, gradients = project(matrices, engine, head, options, dtype, wanted, upstream, split)
+        losses, denominator, gradients = project(_MATRICES, engine, head, options, dtype, wanted, upstream, split)
     return losses, denominator, [losses.new_empty(0) if each is None else each for each in gradients]
 
 
@@ -176,17 +179,19 @@ linear = Primitive(
 )
 
 
-def arguments_of(head: Head, summed: bool, options: LossOptions) -> tuple[Any, ...]:
+def arguments_of(head: Head[Tensor], summed: bool, options: LossOptions) -> tuple[Any, ...]:
     wanted = [summed and each is not None and needs_grad(each) for each in head[:3]]
     return *head, summed, options, product_dtype(head), wanted
 
 
-def linear_loss(head: Head, summed: bool, options: LossOptions) -> tuple[Tensor, Tensor]:
+def linear_loss(head: Head[Tensor], summed: bool, options: LossOptions) -> tuple[Tensor, Tensor]:
     return linear(*arguments_of(head, summed, options))[:2]
 
 
-def linear_loss_with_grad(head: Head, summed: bool, options: LossOptions) -> tuple[Tensor, Tensor, list[Tensor | None]]:
-    head = Head(*[each if each is None else each.detach() for each in head])
+def linear_loss_with_grad(
+    head: Head[Tensor], summed: bool, options: LossOptions
+) -> tuple[Tensor, Tensor, list[Tensor | None]]:
+    head = Head(*map(detached, head))
     wanted = [each is not None for each in head[:3]]
     arguments = (*head, summed, options, product_dtype(head), wanted)
     loss, denominator, *gradients = linear(*arguments)

@@ -18,7 +18,7 @@ from .loss_derivatives import derivative
 from .operator import Primitive, saved_arguments
 from .private import is_dense_memory, is_transformed
 from .routing import is_traced
-from .rules import like
+from .rules import detached, like
 from .tensors import accumulator
 
 _PARAMETERS = (
@@ -113,7 +113,7 @@ def cross_entropy(
 ) -> tuple[Tensor, Tensor | None]:
     arguments = (logits, target, weight, sample_weight, groups, axis, reduction, options)
     if return_grad:
-        return _with_gradient(*[each.detach() if isinstance(each, Tensor) else each for each in arguments])
+        return _with_gradient(*map(detached, arguments))
     last = _in_two_visits.admits_directly(arguments)
     if last is not None and last < 0:
         return _operations.cross_entropy(_cpu, *arguments, "never")

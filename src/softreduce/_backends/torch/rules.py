@@ -1,5 +1,7 @@
 """Small parts that the rules of several primitives share."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -22,3 +24,7 @@ def per_group(x: Tensor, groups: Partition | None, axis: int, *_: object) -> Ten
 def add(a: Tensor | None, b: Tensor | None) -> Tensor | None:
     """None stands for 0."""
     return a if b is None else b if a is None else a + b
+
+
+def detached(value: Any) -> Any:
+    return value.detach() if isinstance(value, Tensor) else value

@@ -73,7 +73,7 @@ class Layout:
         loss, denominator = _RowLosses.apply(logits, self, reduction != "none", options, *companions)
         return self._conclude(loss, denominator, reduction)
 
-    def linear_cross_entropy(self, head: Head, reduction: str, options: LossOptions) -> DTensor:
+    def linear_cross_entropy(self, head: Head[Tensor], reduction: str, options: LossOptions) -> DTensor:
         """Returns the whole loss, from this rank's parts of the tensors."""
         loss, denominator, *_ = _linear_loss(*linear.arguments_of(head, reduction != "none", options), self, _project)
         return self._conclude(loss, denominator, reduction)

@@ -210,8 +210,8 @@ class Scatter:
         (outer, length, size, inner), index = self._sizes, groups.index()
         table = np.empty(outer * size * inner, self._table_format) if self._table_format else operands[self._result]
         counts, state = np.empty(outer * size, self._count_format), bytearray(16)
-        spills: Array = state  # Any memory will do where nothing can spill.
-        slots: Array = state
+        spills: object = state  # Any memory will do where nothing can spill.
+        slots: object = state
         if self._has_spills and length >= _RUN:
             spills, slots = np.empty(outer * (length // _RUN) * inner), np.empty(outer * size, np.int64)
         work = outer * (length + size) * inner // 2

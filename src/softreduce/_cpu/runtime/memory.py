@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._types import Array
+from ..._types import ArrayLike
 from .frames import MEMORY, header_of, launcher
 from .sharing import ALONE
 
@@ -23,15 +23,15 @@ _LARGEST_IN_HEAP = 2**25 - 2**16  # What glibc's threshold can rise to, less its
 _ONE_OPERAND = header_of(0, bytes([MEMORY]))
 
 
-def is_array(x: Array) -> bool:
+def is_array(x: ArrayLike) -> bool:
     return isinstance(x, np.ndarray)
 
 
-def address(x: Array) -> int:
+def address(x: ArrayLike) -> int:
     return launcher()(_ONE_OPERAND, 0, ALONE, (x,))  # `x.ctypes.data` takes five times as long.
 
 
-def strides(x: Array) -> tuple[int, ...] | None:
+def strides(x: ArrayLike) -> tuple[int, ...] | None:
     """Returns the strides in elements: None for contiguous data, and () where they fall between elements."""
     if not isinstance(x, np.ndarray):
         return None if x.is_contiguous() else x.stride()
@@ -40,7 +40,7 @@ def strides(x: Array) -> tuple[int, ...] | None:
     return tuple(stride // x.itemsize for stride in x.strides) if x.flags.aligned else ()
 
 
-def contiguous(x: Array) -> Array:
+def contiguous(x: ArrayLike) -> ArrayLike:
     if strides(x) is None:
         return x
     if isinstance(x, np.ndarray):
@@ -48,7 +48,7 @@ def contiguous(x: Array) -> Array:
     return empty(x, x.shape).copy_(x.detach())
 
 
-def as_array(x: Array) -> np.ndarray:
+def as_array(x: ArrayLike) -> np.ndarray:
     """Returns integers as an array, for the rare paths that NumPy serves."""
     return x if isinstance(x, np.ndarray) else x.clone().numpy()
 
@@ -57,7 +57,7 @@ def torch_dtype(format: str) -> Any:
     return getattr(sys.modules["torch"], format)
 
 
-def empty(like: Array, shape: Any, format: str | None = None) -> Array:
+def empty(like: ArrayLike, shape: Any, format: str | None = None) -> ArrayLike:
     """Returns contiguous memory of the kind of `like`, and of its dtype unless `format` names another."""
     if isinstance(like, np.ndarray):
         return np.empty(shape, format or like.dtype)
@@ -70,7 +70,7 @@ def empty(like: Array, shape: Any, format: str | None = None) -> Array:
     return result
 
 
-def allocator(like: Array, shape: tuple[int, ...], format: str | None) -> Callable[[Array], Array]:
+def allocator(like: ArrayLike, shape: tuple[int, ...], format: str | None) -> Callable[[ArrayLike], ArrayLike]:
     """Returns the quickest form of `empty` for data of the same kind as `like`."""
     if is_array(like) or format or 8 * math.prod(shape) >= _WORTH_HUGE_PAGES:
         return lambda like: empty(like, shape, format)
@@ -94,7 +94,7 @@ def _madvise() -> Any:
     )
 
 
-def _overlaps(dense: Array, x: Array) -> bool:
+def _overlaps(dense: ArrayLike, x: ArrayLike) -> bool:
     """Whether the contiguous `dense` may share memory with `x`."""
     low = high = address(x)
     steps = x.strides if isinstance(x, np.ndarray) else [stride * x.itemsize for stride in x.stride()]
@@ -103,7 +103,7 @@ def _overlaps(dense: Array, x: Array) -> bool:
     return low < address(dense) + dense.nbytes and address(dense) < high + x.itemsize
 
 
-def can_write_into(out: Array, x: Array) -> bool:
+def can_write_into(out: ArrayLike, x: ArrayLike) -> bool:
     """Whether a kernel can put a result for each element of `x` straight into `out`."""
     if out.dtype != x.dtype or strides(out) is not None:
         return False
