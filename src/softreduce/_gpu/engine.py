@@ -45,7 +45,7 @@ def run(
             operands[at] = operands[at].contiguous()
         for name, lengths, dtype in call.outputs:
             if arguments.get(name) is None:
-                arguments[name] = first.new_empty(lengths, dtype=dtype)
+                arguments[name] = first.new_empty(*lengths or [()], dtype=dtype)  # Quicker than a tuple.
             operands.append(arguments[name])
         _launch(call, operands, groups if call.is_grouped else None, source)
     if ACCEPTED in arguments:

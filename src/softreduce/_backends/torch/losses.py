@@ -17,9 +17,9 @@ from .gate import check_memory, require
 from .loss_derivatives import derivative
 from .operator import Primitive, saved_arguments
 from .private import is_dense_memory, is_transformed
-from .routing import is_traced
+from .routing import is_plain, is_traced
 from .rules import detached, like
-from .tensors import accumulator
+from .tensors import accumulator, needs_grad
 
 _PARAMETERS = (
     "Tensor logits, Tensor target, Tensor? weight, Tensor? sample_weight, "
@@ -122,6 +122,7 @@ def cross_entropy(
         is_scalable = reduction != "none" and logits.itemsize > 2 and logits.nbytes <= _MOST_EARLY_BYTES
         chosen = _with_gradient if is_scalable and groups is None else _in_two_visits
         return chosen.apply(*arguments, chosen.on_cpu)[0], None
-    if groups is None and (is_transformed() or target.requires_grad):
+    needs_no_state = is_transformed() or target.requires_grad or (is_plain(logits) and not needs_grad(logits))
+    if groups is None and needs_no_state:
         return derivative(logits, target, None, None, weight, sample_weight, axis, reduction, options, "loss"), None
     return _in_two_visits(*arguments)[0], None

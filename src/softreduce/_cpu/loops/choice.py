@@ -54,4 +54,4 @@ def _scatters(call: Call, size: int) -> bool:
         return False
     if call.is_sorted:  # A sweep would read such rows in strips, which the hardware does not foresee.
         return call.inner > register_lanes(call.format) * MOST_REGISTERS
-    return 4 < call.inner <= 32 and not _streams(call, size)  # Wider rows pay for a sort.
+    return 4 < call.inner < 32 and not _streams(call, size)  # Wider rows pay for a sort.
