@@ -23,7 +23,7 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Times softreduce beside its peers.")
-    parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}; by default all")
+    parser.add_argument("suites", nargs="*", metavar="suite", help=f"gpu, or any of {', '.join(SUITES)} (default)")
     parser.add_argument("--only", default="", metavar="REGEX", help="run the rows whose section or name matches")
     parser.add_argument("--without", nargs="+", default=(), metavar="PEER", help="leave these peers out")
     parser.add_argument("--seed", type=int, default=0, help="draws the data, and the shapes that are random")

@@ -1,129 +1,110 @@
-"""Times the Triton kernels with device events, beside their peers: `python -m benchmarks.gpu`.
+"""The Triton kernels beside PyTorch, `torch.compile` and PyG, on a CUDA device.
 
-GB/s counts the least traffic: each input read and each result written once. "backward" is both passes.
+Calls are queued back to back, so a time is the device's, or the host's where that is longer. "backward" is the forward
+and backward pass. "copy" moves the least traffic that the work needs: each input read and each result written once,
+and for a backward pass the input and the upstream gradient read and the gradient written. Indices are unsorted, with
+power-law group sizes, and are checked and sorted inside the time unless a row says `Groups`.
 """
 
-import math
-import statistics
-import time
+import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 from torch_geometric import utils
 
 import softreduce
 
-from .attention import LAYERS, steps
+from . import attention
 from .grouped import draw_index
-from .harness import OURS, Call, agree
-from .peers import installed
+from .harness import OURS, Call, Case, Contest
+from .peers import TOLERANCES
 
 DEVICE = "cuda"
-_COMPILE_SECONDS = 180  # Later rows go without torch.compile, so that the run ends within five minutes.
-_START = time.monotonic()
+_LARGE = 2**28  # Elements.
+
+Function = Callable[[Tensor], Tensor]
 
 
-def milliseconds(call: Call) -> float:
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(12)]
-    for start, stop in events:
-        start.record()
-        call()
-        stop.record()
-    torch.cuda.synchronize()
-    return statistics.median(start.elapsed_time(stop) for start, stop in events[2:])
-
-
-def peak_mebibytes(call: Call) -> float:
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    call()
-    return (torch.cuda.max_memory_allocated() - before) / 2**20
-
-
-def compare(name: str, x: torch.Tensor, ours: Callable[..., Any], peers: dict[str, Callable[..., Any]]) -> None:
-    result = ours(x)
-    upstream, leaf, copy = torch.randn_like(result), x.detach().requires_grad_(), torch.empty_like(x)
-    if time.monotonic() - _START < _COMPILE_SECONDS:
-        torch.compiler.reset()
-        peers = peers | {"torch.compile": torch.compile(next(iter(peers.values())), dynamic=False)}
-
-    def run(function: Callable[..., Any], backward: bool) -> Call:
-        return lambda: (y := function(leaf), *(torch.autograd.grad(y, leaf, upstream.to(y.dtype)) if backward else ()))
-
-    copy_rate = 2 * x.nbytes / milliseconds(lambda: copy.copy_(x)) / 1e6
-    for backward in (False, True):
-        expected, traffic = run(ours, backward)(), x.nbytes + result.nbytes + backward * (2 * x.nbytes + result.nbytes)
-        times = {OURS: milliseconds(run(ours, backward))}
-        for peer, function in peers.items():
-            agrees = agree(expected, run(function, backward)(), 1e-3 if x.itemsize == 4 else 0.1)
-            times[peer + " (disagrees)" * (not agrees)] = milliseconds(run(function, backward))
-        rate = traffic / times[OURS] / 1e6
-        cells = ", ".join(f"{peer} {each:.3f} ms" for peer, each in times.items())
-        print(
-            f"{name}{', backward' * backward}: {rate:.0f} GB/s, {rate / copy_rate:.0%} of a copy; {cells}", flush=True
-        )
-
-
-def dense(scale: int) -> Iterator[tuple[Any, ...]]:
-    liger = installed("liger_kernel.transformers.functional")
-    for width, dtype in [
-        (10, torch.float32),
-        (4096, torch.float32),
-        (32_768, torch.bfloat16),
-        (262_144, torch.float32),
+def cases(seed: int) -> Iterator[Case]:
+    torch.manual_seed(seed)
+    shapes = [(10, "float32"), (1000, "float32"), (4096, "float32"), (4096, "bfloat16"), (32_000, "bfloat16")]
+    for width, dtype in [*shapes, (50_257, "float32"), (128_256, "bfloat16"), (262_144, "float32")]:
+        others = ("log_softmax", "logsumexp") if width == 4096 else ()
+        for function in ("softmax", "cross_entropy", *others):
+            name = f"{function}, {_LARGE // width} x {width}, {dtype}"
+            yield from _both_ways("Dense", name, _dense, function, (_LARGE // width, width), dtype)
+    yield from _both_ways("Dense", "softmax, 16 x 32 x 512 x 512, axis 1", _dense, "softmax", (16, 32, 512, 512))
+    yield from _both_ways("Dense", "cross_entropy, 32 x 21 x 512 x 512", _dense, "cross_entropy", (32, 21, 512, 512))
+    for function, rows, width in [
+        ("softmax", 4_000_000, 1),
+        ("softmax", 4_000_000, 8),
+        ("softmax", 500_000, 8),
+        *[(how, 4_000_000, 64) for how in ("sum", "mean", "max")],
     ]:
-        x = torch.randn(max(scale // width, 1), width, dtype=dtype, device=DEVICE)
-        target, label = torch.randint(width, (len(x),), device=DEVICE), f"{len(x)} x {width}, {dtype}"
-        yield f"softmax, {label}", x, softreduce.softmax, {"torch": lambda x: x.softmax(1)}
-        peers = {"torch": lambda x, target=target: functional.cross_entropy(x, target)}
-        if liger:  # It writes the gradient over its input.
-            peers["Liger, with a copy"] = lambda x, target=target: liger.liger_cross_entropy(x.clone(), target)
-        yield f"cross_entropy, {label}", x, lambda x, target=target: softreduce.cross_entropy(x, target), peers
-        if width == 4096:
-            yield f"log_softmax, {label}", x, softreduce.log_softmax, {"torch": lambda x: x.log_softmax(1)}
-            yield f"logsumexp, {label}", x, softreduce.logsumexp, {"torch": lambda x: x.logsumexp(1)}
+        for section, keeps in [("Grouped, from a raw index", False), ("Grouped, with Groups", True)]:
+            yield from _both_ways(section, f"{function}, {rows} x {width}", _grouped, function, rows, width, keeps)
+    for function in ("softmax", "cross_entropy"):
+        yield from _both_ways("Small calls", f"{function}, 64 x 1000", _dense, function, (64, 1000))
+    for function in ("softmax", "sum"):
+        yield from _both_ways("Small calls", f"grouped {function}, 10000 x 8", _grouped, function, 10_000, 8, False)
+    for nodes, edges in [(2708, 10_556), (100_000, 2_000_000), (400_000, 8_000_000)]:
+        for layer in attention.LAYERS:
+            build = functools.partial(_training_step, layer, nodes, edges)
+            yield Case("Training steps", f"{layer}, {nodes} nodes, {edges} edges", build)
 
 
-def grouped(scale: int) -> Iterator[tuple[Any, ...]]:
-    rows, size = scale // 64, scale // 640
+def _both_ways(section: str, name: str, build: Callable[..., Contest], *arguments: object) -> Iterator[Case]:
+    yield Case(section, name, functools.partial(build, *arguments, backward=False))
+    yield Case(section, f"{name}, backward", functools.partial(build, *arguments, backward=True))
+
+
+def _dense(function: str, shape: tuple[int, ...], dtype: str = "float32", *, backward: bool) -> Contest:
+    x = torch.randn(shape, dtype=getattr(torch, dtype), device=DEVICE)
+    if function == "cross_entropy":
+        target = torch.randint(shape[1], (shape[0], *shape[2:]), device=DEVICE)
+        ours = functools.partial(softreduce.cross_entropy, target=target, axis=1)
+        return _contest(x, ours, {"torch": lambda x: functional.cross_entropy(x, target)}, backward=backward)
+    ours = functools.partial(getattr(softreduce, function), axis=1)
+    return _contest(x, ours, {"torch": lambda x: getattr(x, function)(1)}, backward=backward)
+
+
+def _grouped(function: str, rows: int, width: int, keeps: bool, *, backward: bool) -> Contest:
+    x, size = torch.randn(rows, width, device=DEVICE), rows // 10
     index = draw_index(rows, size, "power-law").to(DEVICE)
-    for form, groups in [("a raw index", index), ("Groups", softreduce.Groups(index, size))]:
-        x, peers = torch.randn(rows, 8, device=DEVICE), {"PyG": lambda x: utils.softmax(x, index, num_nodes=size)}
-        yield (
-            f"group_softmax, {rows} x 8, {form}",
-            x,
-            lambda x, g=groups: softreduce.group_softmax(x, g, size=size),
-            peers,
-        )
-    x = torch.randn(rows, 64, device=DEVICE)
-    for how in ("sum", "mean", "max"):
-        peers = {"PyG": lambda x, how=how: utils.scatter(x, index, 0, size, how)}
-        yield f"{how}, {rows} x 64", x, lambda x, how=how: softreduce.group_reduce(x, index, how, size=size), peers
-    yield (
-        f"gather, {rows} x 64",
-        x[:size],
-        lambda x: softreduce.group_gather(x, index),
-        {"torch": lambda x: x.index_select(0, index)},
+    groups = softreduce.Groups(index, size) if keeps else index
+    if function == "softmax":
+        ours = functools.partial(softreduce.group_softmax, groups=groups, size=size)
+        return _contest(x, ours, {"PyG": lambda x: utils.softmax(x, index, num_nodes=size)}, backward=backward)
+    peers = {"PyG": lambda x: utils.scatter(x, index, 0, size, function)}
+    return _contest(x, lambda x: softreduce.group_reduce(x, groups, function, size=size), peers, backward=backward)
+
+
+def _contest(x: Tensor, ours: Function, peers: dict[str, Function], *, backward: bool) -> Contest:
+    result = ours(x)
+    upstream, leaf = torch.randn_like(result), x.detach().requires_grad_()
+
+    def call_of(function: Function) -> Call:
+        if backward:
+            return lambda: (y := function(leaf), *torch.autograd.grad(y, leaf, upstream.to(y.dtype)))
+        return lambda: function(x)
+
+    torch.compiler.reset()
+    peers = peers | {"torch.compile": torch.compile(next(iter(peers.values())), dynamic=False)}
+    traffic = x.nbytes + result.nbytes + backward * (2 * x.nbytes + result.nbytes)
+    source, copy = (torch.randn(traffic // 8, device=DEVICE) for _ in range(2))
+    return Contest(
+        call_of(ours),
+        {name: call_of(function) for name, function in peers.items()},
+        yardsticks={"copy": lambda: copy.copy_(source)},
+        tolerance=TOLERANCES[x.dtype],
+        is_strict=False,
+        on_gpu=True,
     )
 
 
-def main(scale: int = 2**28) -> None:
-    print(torch.cuda.get_device_name(), "with torch", torch.__version__)
-    for rows in (dense, grouped):
-        for row in rows(scale):
-            compare(*row)
-    edges = math.ceil(scale / 128)
-    for layer in LAYERS:
-        fused, stock, _ = steps(layer, edges // 20, edges, DEVICE)
-        assert agree(fused(), stock(), 1e-2), layer
-        cells = [
-            f"{name} {milliseconds(step):.2f} ms, {peak_mebibytes(step):.0f} MiB"
-            for name, step in [(OURS, fused), ("PyG", stock)]
-        ]
-        print(f"{layer} step, {edges} edges: {'; '.join(cells)}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def _training_step(layer: str, nodes: int, edges: int) -> Contest:
+    fused, stock, compiled = attention.steps(layer, nodes, edges, DEVICE)
+    peers = {"PyG": stock, "torch.compile": compiled}
+    return Contest(fused, peers, tolerance=1e-2, weighed=(OURS, "PyG"), on_gpu=True)

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 OURS = "softreduce"
 _TURN_SECONDS = 0.004  # Short calls repeat for this long, so that a turn outlasts the clock's noise.
 _SETTLE_SECONDS = 0.012  # Lets the last contender's spinning workers fall asleep. OpenMP's spin for up to 10 ms.
+_QUEUED_CALLS = 10
 
 Call = Callable[[], Any]
 
@@ -31,6 +33,7 @@ class Contest:
         notes: Further columns of the row.
         weighed: The contenders whose memory is also measured.
         is_strict: Whether a peer that disagrees is left out. If not, it is named, and timed all the same.
+        on_gpu: Whether the calls return before their work is done, and take their memory on the device.
     """
 
     ours: Call
@@ -40,6 +43,7 @@ class Contest:
     notes: dict[str, str] = field(default_factory=dict)
     weighed: tuple[str, ...] = ()
     is_strict: bool = True
+    on_gpu: bool = False
 
 
 @dataclass
@@ -82,20 +86,11 @@ def measure(case: Case, seconds: float, without: Container[str] = ()) -> Row:
         raise AssertionError(f"{case.name}: no peer agrees with softreduce")
     del expected
     calls = {OURS: contest.ours} | peers | contest.yardsticks
-    notes |= {f"{name} MiB": memory_growth(calls[name]) for name in contest.weighed if name in calls}
-    times = _take_turns(calls, seconds)
+    turn, weigh = (_turn_on_gpu, _memory_growth_on_gpu) if contest.on_gpu else (_turn, memory_growth)
+    notes |= {f"{name} MiB": weigh(calls[name]) for name in contest.weighed if name in calls}
+    times = _take_turns(calls, seconds, turn)
     columns = [{name: times[name] for name in names} for names in (peers, contest.yardsticks)]
     return Row(case.section, case.name, times[OURS], columns[0], columns[1], notes)
-
-
-def _take_turns(calls: dict[str, Call], seconds: float) -> dict[str, float]:
-    samples: dict[str, list[float]] = {name: [] for name in calls}
-    gc.collect(1)
-    start = time.perf_counter()
-    while len(samples[OURS]) < 3 or time.perf_counter() - start < seconds:
-        for name, call in calls.items():
-            samples[name].append(_turn(call))
-    return {name: statistics.median(each) for name, each in samples.items()}
 
 
 def _turn(call: Call) -> float:
@@ -107,6 +102,27 @@ def _turn(call: Call) -> float:
         call()
         times.append(time.perf_counter() - start)
     return statistics.median(times[1:] or times)
+
+
+def _turn_on_gpu(call: Call) -> float:
+    """Returns the mean time of calls that are queued back to back, which is the host's or the device's, if longer."""
+    call()
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(_QUEUED_CALLS):
+        call()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / _QUEUED_CALLS
+
+
+def _take_turns(calls: dict[str, Call], seconds: float, turn: Callable[[Call], float] = _turn) -> dict[str, float]:
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    gc.collect(1)
+    start = time.perf_counter()
+    while len(samples[OURS]) < 3 or time.perf_counter() - start < seconds:
+        for name, call in calls.items():
+            samples[name].append(turn(call))
+    return {name: statistics.median(each) for name, each in samples.items()}
 
 
 def agree(expected: Any, found: Any, tolerance: float) -> bool:
@@ -137,6 +153,13 @@ def memory_growth(call: Call) -> str:
     before = status("VmRSS:")
     call()
     return f"{(status('VmHWM:') - before) / 1024:.0f}"
+
+
+def _memory_growth_on_gpu(call: Call) -> str:
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return f"{(torch.cuda.max_memory_allocated() - before) / 2**20:.0f}"
 
 
 def geometric_mean(ratios: Iterable[float]) -> float:

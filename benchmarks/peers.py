@@ -24,6 +24,7 @@ def installed(name: str) -> Any:
 jax = installed("jax")
 if jax:
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_platforms", "cpu")
 
 
 @dataclass

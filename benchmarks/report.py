@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
+import torch
+
 from .harness import OURS, Row, geometric_mean
 
 _LIBRARIES = (
@@ -44,7 +46,7 @@ def page(suite: str, introduction: str, rows: list[Row]) -> str:
     parts = [
         f"# Benchmark: {suite}",
         introduction.strip(),
-        f"Written by `python -m benchmarks {suite} --write` on {_machine()}. Times are medians in milliseconds; "
+        f"Written by `python -m benchmarks {suite} --write` on {_machine(on_gpu=suite == 'gpu')}. Times are medians in milliseconds; "
         "the speedup is over the fastest peer, and bold where softreduce loses. See [the method](../performance.md).",
     ]
     for name, members in sections(rows).items():
@@ -67,7 +69,10 @@ def _columns(tables: Iterable[Iterable[str]]) -> list[str]:
     return list(dict.fromkeys(name for table in tables for name in table))
 
 
-def _machine() -> str:
+def _machine(*, on_gpu: bool) -> str:
+    if on_gpu:
+        versions = [f"{name} {metadata.version(name)}" for name in ("torch", "triton", "torch_geometric")]
+        return f"an {torch.cuda.get_device_name()}, with {', '.join(versions)}"
     info = Path("/proc/cpuinfo")
     details = info.read_text() if info.exists() else ""
     cpu = details.partition("model name")[2].split("\n")[0].strip("\t: ") or platform.machine()
