@@ -46,8 +46,9 @@ def page(suite: str, introduction: str, rows: list[Row]) -> str:
     parts = [
         f"# Benchmark: {suite}",
         introduction.strip(),
-        f"Written by `python -m benchmarks {suite} --write` on {_machine(on_gpu=suite == 'gpu')}. Times are medians in milliseconds; "
-        "the speedup is over the fastest peer, and bold where softreduce loses. See [the method](../performance.md).",
+        f"Written by `python -m benchmarks {suite} --write` on {_machine(on_gpu=suite == 'gpu')}. Times are medians in "
+        "milliseconds; the speedup is over the fastest peer, and bold where softreduce loses. "
+        "See [the method](../performance.md).",
     ]
     for name, members in sections(rows).items():
         parts += [f"## {name}", summary(members), _table(members)]
