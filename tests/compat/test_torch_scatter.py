@@ -264,3 +264,26 @@ def test_a_long_index_for_each_element(shape, dim):
     src, index = torch.randn(shape, dtype=torch.float64), torch.randint(9, shape)
     expected = src.new_zeros(*shape[:dim], 9, *shape[dim + 1 :]).scatter_add(dim, index, src)
     assert_close(ts.scatter_sum(src, index, dim, dim_size=9), expected)
+
+
+@pytest.mark.parametrize("how", ["sum", "mean"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.int32])
+@pytest.mark.parametrize("has_out", [False, True])
+@pytest.mark.parametrize("shape, dim", [((900,), 0), ((900, 3), 0), ((3, 900), 1)])
+def test_torch_itself_and_the_kernels_agree(monkeypatch, how, dtype, has_out, shape, dim):
+    """Groups of 300 rows, whose running sum in the data's own dtype would lose its digits or wrap around."""
+    src, index = (torch.rand(shape) * 2e7 - 1e6).to(dtype), torch.arange(900) % 3
+
+    def run():
+        out = torch.full([3] * len(shape), -5, dtype=dtype) if has_out else None
+        return getattr(ts, f"scatter_{how}")(src, index, dim, out)
+
+    found = run()
+    monkeypatch.setattr("softreduce.compat.torch_scatter._conventions.try_sum", lambda *_, **__: None)
+    assert_close(found, run(), rtol={torch.float32: 2e-7, torch.bfloat16: 2**-7}.get(dtype, 0), atol=0)
+
+
+@pytest.mark.parametrize("size", [None, 3])
+def test_a_bad_index_of_a_tiny_sum_is_named(size):
+    with pytest.raises(IndexError, match=r"index\[1\] is -1"):
+        ts.scatter_sum(X, torch.tensor([0, -1, 2, 2]), dim_size=size)

@@ -14,6 +14,7 @@ from .operator import Primitive, saved_arguments
 from .rules import like, per_group, with_length
 
 _FEW_ROWS, _FEW_VALUES = 2**12, 2**17
+_WIDE, _FEW_IN_WIDE_ROWS = 32, 2**21  # Elements in a row, and in the result.
 
 
 def _per_row(table: Tensor, groups: Partition, axis: int) -> Tensor:
@@ -30,9 +31,11 @@ def _sum(x: Tensor, groups: Partition, axis: int) -> Tensor:
 
 def _gather(engine: Engine, values: Tensor, groups: Partition, axis: int) -> Tensor:
     """PyTorch's own copy starts sooner than a kernel."""
-    is_small = engine is _cpu and groups.length <= _FEW_ROWS and values.numel() <= _FEW_VALUES
-    if is_small and axis == 0 and groups.index is not None and values.is_floating_point():
-        return values.index_select(0, _cpu.plan_of(groups).index())
+    if engine is _cpu and axis == 0 and groups.index is not None and values.is_floating_point():
+        width = values.numel() // (groups.size or 1)
+        is_small = groups.length <= _FEW_ROWS and values.numel() <= _FEW_VALUES
+        if is_small or (width >= _WIDE and groups.length * width <= _FEW_IN_WIDE_ROWS and values.is_contiguous()):
+            return values.index_select(0, _cpu.plan_of(groups).index())
     return _operations.gather(engine, values, groups, axis)
 
 

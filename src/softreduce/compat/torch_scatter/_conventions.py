@@ -14,7 +14,9 @@ from ..._grouped import group_gather, group_log_softmax, group_reduce, group_sof
 from ..._shapes import resized
 from ._broadcasting import order_that_joins, without_broadcast
 from ._grouping import Grouping
-from ._native import is_tiny, try_sum
+from ._native import Sum, try_sum
+
+_ROUNDINGS = {"scatter": "floor", "coo": "trunc", "csr": "trunc"}  # Of a mean of integers.
 
 
 def run(
@@ -66,9 +68,9 @@ def _run(
     order = None if len(given.varying) == 1 else order_that_joins(given.varying, src)
     if family != "csr" and not gathers:
         has_large_out = out is not None and not tensors.is_traced(out) and out.shape[dim] > 2 * entries
-        prefers_torch = order or is_tiny(src, given.ids) or (has_large_out and how == "sum")
-        if how in ("sum", "mean") and prefers_torch:
-            result = try_sum(src, given.ids, dim, out, size, is_mean=how == "mean")
+        if how in ("sum", "mean"):
+            call = Sum(src, given.ids, dim, out, size, how == "mean", _ROUNDINGS[family])
+            result = try_sum(call, at_any_size=order is not None or (has_large_out and how == "sum"))
             if result is not None:
                 return [result]
         if out is not None and has_large_out and given.ids.ndim == 1:
@@ -114,7 +116,7 @@ def _in_groups(src: Tensor, grouping: Grouping, out: Tensor | None, how: str, fa
     if how in ("min", "max", "argmin", "argmax"):
         results = _extreme(src, grouping, start, how)
     else:
-        results = [_accumulate(src, grouping, start, how, "floor" if family == "scatter" else "trunc")]
+        results = [_accumulate(src, grouping, start, how, _ROUNDINGS[family])]
     if out is not None and results[0] is not out:
         results[0] = out.copy_(results[0])
     return results
