@@ -16,6 +16,7 @@ SUITES = (
     "scatter",
     "corners",
     "losses",
+    "layers",
     "attention",
 )  # The last retunes the allocator.
 DOCS = Path(__file__).parent.parent / "docs"

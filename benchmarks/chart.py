@@ -14,6 +14,7 @@ _LINES = [
     ("torch_scatter's API", "scatter", r""),
     ("Any call, beside the one it replaces", "corners", r""),
     ("Graph attention, training step", "attention", r"^(Small|Large)"),
+    ("GCN, SAGE, GIN and others, training step", "layers", r"^Large"),
     ("Choice-set loss", "losses", r"^Choice"),
     ("Linear head and its loss", "losses", r"^A linear"),
 ]

@@ -16,7 +16,7 @@ from torch_geometric import utils
 
 import softreduce
 
-from . import attention
+from . import attention, layers
 from .grouped import draw_index
 from .harness import OURS, Call, Case, Contest
 from .peers import TOLERANCES
@@ -52,7 +52,10 @@ def cases(seed: int) -> Iterator[Case]:
     for nodes, edges in [(2708, 10_556), (100_000, 2_000_000), (400_000, 8_000_000)]:
         for layer in attention.LAYERS:
             build = functools.partial(_training_step, layer, nodes, edges)
-            yield Case("Training steps", f"{layer}, {nodes} nodes, {edges} edges", build)
+            yield Case("Training steps of attention", f"{layer}, {nodes} nodes, {edges} edges", build)
+    for layer in layers.LAYERS:
+        build = functools.partial(layers.on_one_graph, layer, 200_000, 4_000_000, 128, DEVICE)
+        yield Case("Training steps of other layers", f"{layer}, 200000 nodes, 4000000 edges", build)
 
 
 def _both_ways(section: str, name: str, build: Callable[..., Contest], *arguments: object) -> Iterator[Case]:

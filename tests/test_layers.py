@@ -14,7 +14,8 @@ import softreduce
 ROOT = Path(softreduce.__file__).parent
 
 BASE = {"_types", "_errors", "_shapes", "_settings", "_shelter"}
-FUNCTIONS = {"_softmax", "_entropy", "_groups", "_grouped", "_losses", "_linear", "_sharded_losses", "_attention"}
+FUNCTIONS = {"_softmax", "_entropy", "_groups", "_grouped", "_losses", "_linear", "_sharded_losses"}
+FUNCTIONS |= {"_edges", "_attention"}
 MODULES = {"nn", "_scripting"}
 
 # Each layer, from the bottom up, and what else it may import.

@@ -3,8 +3,9 @@
 import importlib
 from types import ModuleType
 
-from ._attention import dot_product_scores, edge_aggregate, gatv2_scores, graph_attention
+from ._attention import dot_product_scores, gatv2_scores, graph_attention
 from ._cpu.runtime.threads import get_num_threads, set_num_threads
+from ._edges import edge_aggregate
 from ._entropy import entropy, group_entropy
 from ._grouped import group_gather, group_log_softmax, group_reduce, group_softmax
 from ._groups import Groups

@@ -15,7 +15,7 @@ from ._cpu.runtime.threads import set_num_threads as set_num_threads
 from ._groups import Groups as Groups
 from ._linear import LinearGradients
 from ._settings import set_gpu_kernels as set_gpu_kernels
-from ._types import LossReduction, Reduction
+from ._types import Activation, EdgeReduction, LossReduction, Reduction
 
 __version__: str
 __all__ = [
@@ -59,6 +59,14 @@ class _LossOptions(TypedDict, total=False):
     temperature: float
     softcap: float | None
     z_loss: float
+
+class _MessageOptions(TypedDict, total=False):
+    size: int | None
+    reduce: EdgeReduction
+    edge: _Data | None
+    edge_projection: _Data | None
+    activation: Activation | None
+    scale: _Data
 
 @overload
 def softmax(
@@ -420,11 +428,15 @@ def graph_attention(
 ) -> Any: ...
 @overload
 def edge_aggregate(
-    weights: _AnyTensor, values: _Data, source: _Groups, groups: _Groups, *, size: int | None = None
+    weights: _AnyTensor, values: _Data, source: _Groups, groups: _Groups, **options: Unpack[_MessageOptions]
 ) -> Tensor: ...
 @overload
 def edge_aggregate(
-    weights: npt.ArrayLike, values: _Data, source: _Groups, groups: _Groups, *, size: int | None = None
+    weights: None, values: _AnyTensor, source: _Groups, groups: _Groups, **options: Unpack[_MessageOptions]
+) -> Tensor: ...
+@overload
+def edge_aggregate(
+    weights: npt.ArrayLike | None, values: _Data, source: _Groups, groups: _Groups, **options: Unpack[_MessageOptions]
 ) -> _Array: ...
 @overload
 def dot_product_scores(

@@ -1,6 +1,5 @@
 """Attention over the edges of a graph. Nothing here makes a tensor of `edges x heads x channels`."""
 
-import functools
 from typing import Any
 
 from ._arguments import (
@@ -10,7 +9,8 @@ from ._arguments import (
     number,
 )
 from ._backends import Backend
-from ._groups import Groups, GroupsLike, as_partition
+from ._edges import end_of, require_shape, same_floats
+from ._groups import GroupsLike, as_partition
 from ._types import Array, ArrayLike, Partition
 
 
@@ -45,29 +45,20 @@ def graph_attention(
         array([0., 3.])
     """
     backend = backend_of(scores)
-    scores, values, source, groups = _weighted(backend, "scores", scores, values, source, groups, size)
+    scores, values = same_floats(backend, scores=scores, values=values)
+    if scores.ndim != 2 or values.ndim != 3 or scores.shape[1] != values.shape[1]:
+        raise ValueError(
+            f"scores has shape {tuple(scores.shape)} and values has shape {tuple(values.shape)}, but they must be "
+            "(edges, heads) and (sources, heads, channels). For one head, add an axis of length 1."
+        )
+    source = end_of(backend, source, "source", values, scores.shape[0])
+    groups = as_partition(backend, groups, size, scores, scores.shape[0], keeps=True)
     dropout = fraction(dropout, "dropout")
     weights = backend.softmax(scores, axis=0, groups=groups)
     if dropout:
         weights = backend.dropout(weights, dropout)
     result = backend.aggregate(weights, values, source, groups)
     return (result, weights) if return_weights else result
-
-
-@fx_leaf
-def edge_aggregate(
-    weights: ArrayLike, values: ArrayLike, source: GroupsLike, groups: GroupsLike, *, size: int | None = None
-) -> ArrayLike:
-    """Gives each node the sum of `weights[edge, :, None] * values[source[edge]]` over its incoming edges.
-
-    This is `graph_attention` without the softmax, and takes its arguments.
-
-    Example:
-        >>> edge_aggregate([[1.0], [10.0]], [[[2.0]], [[4.0]]], source=[0, 1], groups=[0, 0])
-        array([[[42.]]])
-    """
-    backend = backend_of(weights)
-    return backend.aggregate(*_weighted(backend, "weights", weights, values, source, groups, size))
 
 
 @fx_leaf
@@ -88,7 +79,7 @@ def dot_product_scores(
         array([[11.]])
     """
     backend = backend_of(query)
-    query, key = _floats(backend, query=query, key=key)
+    query, key = same_floats(backend, query=query, key=key)
     scores = backend.dot_scores(query, key, *_scored_ends(backend, query, key, source, groups))
     return scores if (scale := number(scale, "scale")) == 1 else backend.astype(scores * scale, scores.dtype)
 
@@ -122,49 +113,14 @@ def gatv2_scores(
         array([[3.]])
     """
     backend = backend_of(query)
-    query, key, attention, edge = _floats(backend, query=query, key=key, attention=attention, edge=edge)
+    query, key, attention, edge = same_floats(backend, query=query, key=key, attention=attention, edge=edge)
     source, groups = _scored_ends(backend, query, key, source, groups)
-    _require_shape(attention, "attention", tuple(query.shape[1:]), "(heads, channels)")
+    require_shape(attention, "attention", tuple(query.shape[1:]), "(heads, channels)")
     if edge is not None:
-        _require_shape(edge, "edge", (groups.length, *query.shape[1:]), "(edges, heads, channels)")
+        require_shape(edge, "edge", (groups.length, *query.shape[1:]), "(edges, heads, channels)")
     return backend.additive_scores(
         query, key, edge, attention, source, groups, number(negative_slope, "negative_slope")
     )
-
-
-def _floats(backend: Backend[Array], **named: ArrayLike | None) -> list[ArrayLike]:
-    """Returns the arguments in the kind of the first and in one float type. A list takes the type of the others."""
-    name, first = next(iter(named.items()))
-    first = backend.as_data(first, name, is_operand=True)
-    given = [each for each in named.values() if each is not None]
-    if backend.kind(first) == "f" and all(type(each) is type(first) and each.dtype == first.dtype for each in given):
-        return [x if x is None else backend.as_companion(x, first, name, is_operand=True) for name, x in named.items()]
-    read: dict[str, ArrayLike] = {
-        name: each if each is None else backend.as_companion(each, first, name) for name, each in named.items()
-    }
-    typed = [read[name] for name, each in named.items() if hasattr(each, "dtype") and backend.kind(read[name]) == "f"]
-    dtype = functools.reduce(backend.promote, [each.dtype for each in typed] or [backend.default_float()])
-    return [each if each is None else backend.astype(each, dtype) for each in read.values()]
-
-
-def _weighted(
-    backend: Backend[Array],
-    name: str,
-    weights: ArrayLike,
-    values: ArrayLike,
-    source: GroupsLike,
-    groups: GroupsLike,
-    size: int | None,
-) -> tuple[Array, Array, Partition, Partition]:
-    weights, values = _floats(backend, **{name: weights, "values": values})
-    if weights.ndim != 2 or values.ndim != 3 or weights.shape[1] != values.shape[1]:
-        raise ValueError(
-            f"{name} has shape {tuple(weights.shape)} and values has shape {tuple(values.shape)}, but they must be "
-            "(edges, heads) and (sources, heads, channels). For one head, add an axis of length 1."
-        )
-    edges = weights.shape[0]
-    source = _end(backend, source, "source", values, edges)
-    return weights, values, source, as_partition(backend, groups, size, weights, edges, keeps=True)
 
 
 def _scored_ends(
@@ -176,23 +132,9 @@ def _scored_ends(
             "(destinations, heads, channels) and (sources, heads, channels)."
         )
     source, groups = (
-        _end(backend, source, "source", key, edges=None),
-        _end(backend, groups, "groups", query, edges=None),
+        end_of(backend, source, "source", key, edges=None),
+        end_of(backend, groups, "groups", query, edges=None),
     )
     if source.length != groups.length:
         raise ValueError(f"source has {source.length} entries and groups has {groups.length}. Give both one per edge.")
     return source, groups
-
-
-def _end(backend: Backend[Array], index: GroupsLike, name: str, nodes: Array, edges: int | None) -> Partition:
-    if isinstance(index, Groups) and index.size != nodes.shape[0]:
-        raise ValueError(
-            f"{name} has {index.size} groups, but it selects from data of shape {tuple(nodes.shape)}. "
-            f"Build it with size={nodes.shape[0]}."
-        )
-    return as_partition(backend, index, nodes.shape[0], nodes, edges, name, keeps=True)
-
-
-def _require_shape(x: Array, name: str, shape: tuple[int, ...], meaning: str) -> None:
-    if x.shape != shape:
-        raise ValueError(f"{name} has shape {tuple(x.shape)}, but it must be {meaning}, here {shape}.")

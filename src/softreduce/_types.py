@@ -41,6 +41,8 @@ Data = TypeVar("Data", bound=Array)  # Arrays, or else tensors, throughout one c
 ArrayLike: TypeAlias = Any  # Of a kind that is known only at run time: a tensor, or whatever `np.asarray` reads.
 
 Reduction: TypeAlias = Literal["sum", "mean", "prod", "min", "max", "argmin", "argmax", "var", "std", "logsumexp"]
+EdgeReduction: TypeAlias = Literal["sum", "mean", "min", "max", "softmax"]
+Activation: TypeAlias = Literal["relu"]
 LossReduction: TypeAlias = Literal["mean", "sum", "none"]
 
 
@@ -100,3 +102,13 @@ class Head(NamedTuple, Generic[Data]):
     target: Data
     class_weight: Data | None
     sample_weight: Data | None
+
+
+class Messages(NamedTuple, Generic[Data]):
+    """The tensors of `edge_aggregate`."""
+
+    values: Data  # (sources, heads, channels)
+    weights: Data | None  # (edges, heads)
+    edge: Data | None  # (edges, heads, channels), or (edges, features) before a projection.
+    projection: Data | None  # (heads * channels, features)
+    scale: Data | None  # (heads, channels)

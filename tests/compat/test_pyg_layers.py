@@ -107,15 +107,15 @@ def test_other_message_passing_is_left_alone(layer, options, reason):
     report = fuse(model)
     assert report.fused == ["plain"]
     assert reason in report.skipped["odd"]
-    assert type(model["odd"]) is layer
+    assert type(model["odd"]).propagate is layer.propagate
 
 
-def test_a_subclass_is_left_alone():
+def test_a_subclass_with_its_own_message_is_not_fused():
     class Doubling(GATConv):
         def message(self, x_j, alpha):
             return 2 * super().message(x_j, alpha)
 
-    assert fuse(build(Doubling)) == ([], {"": "it is a subclass, Doubling"})
+    assert fuse(build(Doubling)) == ([], {"": "it has its own message(), but it uses our reductions"})
 
 
 @LAYERS

@@ -42,6 +42,8 @@ def grouped_calls(x):
         sr.group_log_softmax(x, index),
         *[sr.group_reduce(x, index, how) for how in ("sum", "mean", "prod", "max", "std")],
         sr.edge_aggregate(x[:, :4], nodes, index, index),
+        sr.edge_aggregate(x[:, 0], x[:50], index, index, reduce="softmax", edge=x, activation="relu", scale=x[0]),
+        sr.edge_aggregate(None, x[:50], index, index, reduce="max"),
         sr.dot_product_scores(nodes.detach(), nodes.detach(), index, index) * x[0, 0],
         sr.gatv2_scores(nodes, nodes, nodes[0], index, index),
     ]

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from torch_geometric.nn import GATConv, GATv2Conv, TransformerConv
+from torch_geometric.nn import GATConv, GATv2Conv, GENConv, SAGEConv, TransformerConv
 
 import softreduce as sr
 from softreduce._backends.torch import routing
@@ -33,10 +33,18 @@ def with_gradient(function, x, *rest):
 
 
 @pytest.mark.parametrize("backend", [None, "aot_eager"])
-@pytest.mark.parametrize("layer", [GATConv, GATv2Conv, TransformerConv])
-def test_a_layer_sorts_each_end_once(kind, sorts, layer, backend):
+@pytest.mark.parametrize(
+    "layer, options",
+    [
+        *[(layer, {"heads": 2, "add_self_loops": False}) for layer in (GATConv, GATv2Conv)],
+        (TransformerConv, {"heads": 2}),
+        (SAGEConv, {}),
+        (GENConv, {"norm": "layer"}),
+    ],
+)
+def test_a_layer_sorts_each_end_once(kind, sorts, layer, options, backend):
     x, edges = torch.randn(9, 5, device=kind.device), torch.randint(9, (2, 40), device=kind.device)
-    stock = layer(5, 3, heads=2, **({} if layer is TransformerConv else {"add_self_loops": False})).to(kind.device)
+    stock = layer(5, 3, **options).to(kind.device)
     fused = copy.deepcopy(stock)
     fuse(fused)
     found = with_gradient(compiled(fused, backend), x, edges)

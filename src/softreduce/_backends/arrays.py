@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _cpu, _errors, _operations
 from .._cpu import partition  # noqa: F401
-from .._types import Array, ArrayLike, Head, LossOptions, Partition
+from .._types import Array, ArrayLike, Head, LossOptions, Messages, Partition
 from .loading import load_tensor_backend
 from .projection import project
 from .reading import KINDS, as_real_array
@@ -93,6 +93,20 @@ def near_one(weights: np.ndarray) -> np.ndarray:
     magnitudes = abs(weights)
     largest = float(magnitudes.item(magnitudes.argmax())) if weights.size else 0.0  # `max` takes longer to start.
     return weights if largest == 0 or 1e-6 < largest < 1e6 else weights.astype(float64) / largest
+
+
+def reduce_messages(
+    messages: Messages[np.ndarray], source: Partition, groups: Partition, how: str, *, has_relu: bool
+) -> np.ndarray:
+    values, weights, edge, projection, scale = messages
+    if edge is not None and projection is not None:
+        edge = (edge @ projection.T).astype(values.dtype, copy=False).reshape(groups.length, *values.shape[1:])
+    form = _operations.Form(how, has_relu)
+    return _operations.reduce_messages(_cpu, values, weights, edge, scale, source, groups, form)[0]
+
+
+def filled(like: np.ndarray, shape: tuple[int, ...], value: float) -> np.ndarray:
+    return np.full(shape, value, float64 if like.itemsize == 8 else float32)
 
 
 def dropout(x: np.ndarray, probability: float) -> np.ndarray:

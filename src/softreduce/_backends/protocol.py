@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from .._types import Array, ArrayLike, Data, DType, Head, LossOptions, Partition
+from .._types import Array, ArrayLike, Data, DType, Head, LossOptions, Messages, Partition
 
 Type = TypeVar("Type", bound=DType)
 Given = TypeVar("Given", contravariant=True)
@@ -54,6 +54,9 @@ class Conversions(Protocol[Data, Type]):
 
     def near_one(self, weights: Data) -> Data:
         """Rescales weights that are so small or so large that their products would leave the range of float32."""
+
+    def filled(self, like: Data, shape: tuple[int, ...], value: float) -> Data:
+        """Returns floats beside `like`, in the dtype in which it is computed."""
 
     def copy(self, x: Data) -> Data: ...
 
@@ -157,6 +160,10 @@ class Operations(Protocol[Data]):
     def gather(self, values: Data, groups: Partition, axis: int, /) -> Data: ...
 
     def aggregate(self, weights: Data, values: Data, source: Partition, groups: Partition, /) -> Data: ...
+
+    def reduce_messages(
+        self, messages: Messages[Data], source: Partition, groups: Partition, how: str, *, has_relu: bool
+    ) -> Data: ...
 
     def dot_scores(self, query: Data, key: Data, source: Partition, groups: Partition, /) -> Data: ...
 

@@ -17,6 +17,7 @@ from .losses import (
     loss_of_chunk,
     loss_summary,
 )
+from .messages import Form, Wanted, message_gradients, reduce_messages, reduce_neighbours
 from .reductions import extreme, extreme_backward, gather, mean_backward, reduce, reduce_backward
 from .softmax import (
     entropy,

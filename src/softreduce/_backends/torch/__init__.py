@@ -22,6 +22,7 @@ from .indices import (
 )
 from .linear import linear_loss, linear_loss_with_grad
 from .losses import cross_entropy
+from .messages import reduce_messages
 from .operations import entropy, extreme, logsumexp, reduce, softmax, softmax_into
 from .reductions import gather
 from .routing import is_exported, is_plain, is_traced
@@ -38,6 +39,7 @@ from .tensors import (
     default_float,
     device,
     dropout,
+    filled,
     is_contiguous,
     is_sharded,
     is_traced_size,

@@ -14,11 +14,11 @@ from .reductions import gather
 from .rules import add, like
 from .tensors import accumulator
 
-_ENDS = "Groups source, Groups groups"
+ENDS = "Groups source, Groups groups"
 # Stored programs pass the query, the key and the edge features under these names.
 _QUERY_AND_KEY = "Tensor own, Tensor values"
-_ADDITIVE = f"{_QUERY_AND_KEY}, Tensor? extra, Tensor attention, {_ENDS}, float slope"
-_PREACTIVATION = f"Tensor query, Tensor key, Tensor? edge, {_ENDS}, float slope"
+_ADDITIVE = f"{_QUERY_AND_KEY}, Tensor? extra, Tensor attention, {ENDS}, float slope"
+_PREACTIVATION = f"Tensor query, Tensor key, Tensor? edge, {ENDS}, float slope"
 
 
 def _per_edge(query: Tensor, groups: Partition) -> Tensor:
@@ -74,14 +74,14 @@ def _additive_gradient(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 aggregate_backward = Primitive(
     "aggregate_backward",
-    f"Tensor grad, Tensor weights, Tensor values, {_ENDS}",
+    f"Tensor grad, Tensor weights, Tensor values, {ENDS}",
     outputs=2,
     check=operands.aggregate_backward,
     fake=lambda grad, weights, values, *_: (weights.new_empty(weights.shape), values.new_empty(values.shape)),
 )
 aggregate: Primitive = Primitive(
     "aggregate",
-    f"Tensor weights, Tensor values, {_ENDS}",
+    f"Tensor weights, Tensor values, {ENDS}",
     check=operands.aggregate,
     fake=lambda weights, values, source, groups: values.new_empty((groups.size, *values.shape[1:])),
     backward=_aggregate_gradient,
@@ -90,7 +90,7 @@ aggregate: Primitive = Primitive(
 )
 dot_scores: Primitive = Primitive(
     "dot_scores",
-    f"{_QUERY_AND_KEY}, {_ENDS}",
+    f"{_QUERY_AND_KEY}, {ENDS}",
     check=operands.dot_scores,
     fake=lambda query, key, source, groups: _per_edge(query, groups),
     backward=_dot_gradient,

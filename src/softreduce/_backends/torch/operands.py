@@ -15,6 +15,7 @@ from .tensors import KINDS, accumulator
 
 _NUMBERS = FLOATS | {torch.int64}
 _REDUCTIONS = ("sum", "prod", "mean", "min", "max", "var", "std")
+_OF_MESSAGES = ("sum", "mean", "min", "max", "softmax", "fixed softmax")
 
 
 def _rows(x: Tensor, name: str, groups: Partition | None, axis: int, dtypes: Container[torch.dtype] = FLOATS) -> None:
@@ -218,3 +219,41 @@ def activation_dots(
 def activation_sums(grad: Tensor, query: Tensor, *rest: Any) -> None:
     activation_dots(query, query, *rest)
     require(grad, "grad", (rest[3].length, query.shape[1]), [query.dtype])
+
+
+def reduce_neighbours(values: Tensor, source: Partition, groups: Partition, how: str) -> None:
+    if how not in _OF_MESSAGES:
+        raise ValueError(f"reduce is {how!r}, but it must be one of {_OF_MESSAGES}.")
+    _ends(values, source, groups, edges=None)
+
+
+def reduce_messages(
+    values: Tensor,
+    weights: Tensor | None,
+    edge: Tensor | None,
+    projection: Tensor | None,
+    scale: Tensor | None,
+    source: Partition,
+    groups: Partition,
+    how: str,
+    *_: object,
+) -> None:
+    reduce_neighbours(values, source, groups, how)
+    edges, row, dtypes = groups.length, tuple(values.shape[1:]), [values.dtype]
+    require(weights, "weights", (edges, row[0]), dtypes)
+    require(scale, "scale", row, [accumulator(values.dtype)])
+    if projection is not None:
+        features = length_along(projection, "edge_projection", 1)
+        require(projection, "edge_projection", (math.prod(row), features), dtypes)
+        row = (features,)
+    require(edge, "edge", (edges, *row), dtypes)
+
+
+def reduce_messages_backward(
+    share: Tensor, anchor: Tensor | None, result: Tensor | None, values: Tensor, *rest: Any
+) -> None:
+    reduce_messages(values, *rest)
+    groups = rest[5]
+    fit(groups, size=length_along(share, "grad", 0))
+    for name, each in [("grad", share), ("the state", anchor), ("the saved result", result)]:
+        require(each, name, (groups.size, *values.shape[1:]))

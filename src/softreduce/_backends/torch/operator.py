@@ -93,14 +93,8 @@ class Primitive:
         ctx.options = arguments[len(self.tensors) :]
 
     def backward_by_formula(self, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        arguments, needs = saved_arguments(ctx), ctx.needs_input_grad[: self.differentiable]
-
-        def formula(*inputs: Tensor) -> Tensor:
-            given = iter(inputs)
-            return self.formula(*[next(given) if is_needed else x for x, is_needed in zip_longest(arguments, needs)])
-
-        gradients = iter(torch.func.vjp(formula, *compress(arguments, needs))[1](grad))
-        return tuple(next(gradients) if is_needed else None for is_needed in needs)
+        needs = ctx.needs_input_grad[: self.differentiable]
+        return gradients_by_formula(self.formula, saved_arguments(ctx), needs, grad)
 
     def __call__(self, *arguments: Any) -> Any:
         last = self.admits_directly(arguments)
@@ -270,6 +264,19 @@ class Primitive:
 
 def saved_arguments(ctx: Any) -> tuple[Any, ...]:
     return *ctx.saved_tensors, *ctx.options
+
+
+def gradients_by_formula(
+    formula: Callable[..., Tensor], arguments: Sequence[Any], needs: Sequence[bool], grad: Tensor
+) -> tuple[Tensor | None, ...]:
+    """Returns a gradient for each of the first arguments that `needs` one."""
+
+    def of_needed(*inputs: Tensor) -> Tensor:
+        given = iter(inputs)
+        return formula(*[next(given) if is_needed else x for x, is_needed in zip_longest(arguments, needs)])
+
+    gradients = iter(torch.func.vjp(of_needed, *compress(arguments, needs))[1](grad))
+    return tuple(next(gradients) if is_needed else None for is_needed in needs)
 
 
 def _check_device(x: Tensor, name: str, first: Tensor) -> None:

@@ -161,6 +161,11 @@ def is_eager() -> bool:
     )
 
 
+def version_of(x: Tensor) -> int:
+    """Counts the changes in place that PyTorch has made to `x` or its views."""
+    return x._version
+
+
 def constant_when_compiled(function: Function) -> Function:
     """`torch.compiler.assume_constant_result`, without the second that importing Dynamo takes."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -124,6 +124,10 @@ def dropout(x: Tensor, probability: float) -> Tensor:
     return torch.nn.functional.dropout(x, probability)
 
 
+def filled(like: Tensor, shape: tuple[int, ...], value: float) -> Tensor:
+    return like.new_full(shape, value, dtype=accumulator(like.dtype))
+
+
 def copy(x: Tensor) -> Tensor:
     return x.clone()
 

@@ -87,17 +87,22 @@ class _Task:
 
     def _look_ahead(self, row: Value) -> None:
         with self.code.when(row + ORDER_PADDING < self.length):
-            later, source = self._edge(row + ORDER_PADDING), self.source[self._edge(row + _SOURCES_AHEAD)]
+            later, sooner = self._edge(row + ORDER_PADDING), self._edge(row + _SOURCES_AHEAD)
             (self.source + later).prefetch()
-            for operand in self.graph.operands:
-                if operand.role is Role.PER_HEAD:
-                    (self.operands.pointers[operand.name] + later * self.heads).prefetch()
-                elif operand.role is Role.AT_SOURCE:
+            rows = {Role.AT_SOURCE: self.source[sooner]} | ({Role.ELEMENTS: sooner} if self.tile.order else {})
+            for name, role, *_ in self.graph.operands:
+                if role is Role.PER_HEAD:
+                    (self.operands.pointers[name] + later * self.heads).prefetch()
+                elif role in rows:
                     for column in self.code.range(0, self.inner, self.lanes):
-                        (self.operands.pointers[operand.name] + (source * self.inner + column)).prefetch(self.lanes)
+                        (self.operands.pointers[name] + (rows[role] * self.inner + column)).prefetch(self.lanes)
+
+    def _write_row(self, output: Output, values: Values, row: Value, block: _Block) -> None:
+        place = self.operands.pointers[output.operand.name] + (row * self.inner + block.column)
+        place.store(values.vector(output.value, self.lanes), block.elements)
 
     def _channel_terms(self, output: Output, values: Values, block: _Block) -> Value:
-        assert output.value.op == "channel_sum", "a result for each edge is a sum over channels"
+        assert output.value.op == "channel_sum", "a result for each head is a sum over channels"
         terms = values.vector(output.value.arguments[0], self.lanes)
         return terms if block.elements is None else first_lanes(self.code, block.elements, self.lanes).select(terms, 0)
 
@@ -107,7 +112,7 @@ class _Task:
         place.store(fold_within_rows(operator.add, terms, self.tile.width), count)
 
     def _edge_by_edge(self, piece: Piece) -> None:
-        code, outputs = self.code, self.graph.element_outputs
+        code, (outputs, rows) = self.code, _per_head_and_per_channel(self.graph)
         for row in code.range(piece.start, piece.start + piece.length):
             self._look_ahead(row)
             edge = self._edge(row)
@@ -117,36 +122,53 @@ class _Task:
                     values = self._values(block, piece.group, edge, {})
                     for each, total in totals.items():
                         total.value += self._channel_terms(each, values, block)
+                    for each in rows:
+                        self._write_row(each, values, edge, block)
                 for each, total in totals.items():
                     self._write_heads(each, total.value, edge, head)
 
     def _with_folds(self, piece: Piece, written_row: Value) -> None:
-        """A head's channels fit in one vector if the graph also has results for each edge."""
-        code, graph, stop = self.code, self.graph, piece.start + piece.length
-        assert graph.depth <= 1, "edges are walked once"
-        roots = [*[each.arguments[0] for each in graph.folds], *[each.value for each in graph.element_outputs]]
-        for head in code.range(0, self.heads, self.tile.heads):
+        """A head's channels fit in one vector if the graph also has results for each head."""
+        assert all(each.value.depth == 0 for each in self.graph.element_outputs), "they are written in the first pass"
+        for head in self.code.range(0, self.heads, self.tile.heads):
             for block in self._blocks_of(head):
                 line = self._values(block, piece.group, None, {})
-                known = {each: line[each] for each in line_values_in(roots)}
-                totals = {each: code.variable(each.start, each.dtype, self.lanes) for each in graph.folds}
-                for first in code.range(piece.start, stop, RUN):
-                    runs = {each: code.variable(each.start, each.dtype, self.lanes) for each in graph.folds}
-                    for row in code.range(first, (first + RUN).minimum(stop)):
-                        with code.when(block.column == 0):
-                            self._look_ahead(row)
-                        edge = self._edge(row)
-                        values = self._values(block, piece.group, edge, known)
-                        for fold, run in runs.items():
-                            run.value = MERGES[fold.op](values.vector(fold.arguments[0], self.lanes), run.value)
-                        for output in graph.element_outputs:
-                            self._write_heads(output, self._channel_terms(output, values, block), edge, head)
-                    for fold, total in totals.items():
-                        total.value = MERGES[fold.op](runs[fold].value, total.value)
-                line.known |= {fold: total.value for fold, total in totals.items()}
-                for operand, node in graph.line_outputs:
-                    place = self.operands.pointers[operand.name] + (written_row * self.inner + block.column)
-                    place.store(line.vector(node, self.lanes), block.elements)
+                for depth, folds in enumerate(self.graph.passes()):
+                    line.known |= {each: piece.length.to(each.dtype) for each in folds if each.op == "count"}
+                    self._pass(piece, block, line, [each for each in folds if each.op != "count"], is_first=depth == 0)
+                for output in self.graph.line_outputs:
+                    self._write_row(output, line, written_row, block)
+
+    def _pass(self, piece: Piece, block: _Block, line: Values, folds: list[Node], *, is_first: bool) -> None:
+        """Tells `line` the folds. Later passes find their rows in cache."""
+        code, stop = self.code, piece.start + piece.length
+        per_head, per_channel = _per_head_and_per_channel(self.graph) if is_first else ([], [])
+        roots = [*[each.arguments[0] for each in folds], *[each.value for each in per_head + per_channel]]
+        known = {each: line[each] for each in line_values_in(roots)}
+        totals = {each: code.variable(each.start, each.dtype, self.lanes) for each in folds}
+        for first in code.range(piece.start, stop, RUN):
+            runs = {each: code.variable(each.start, each.dtype, self.lanes) for each in folds}
+            for row in code.range(first, (first + RUN).minimum(stop)):
+                if is_first:
+                    with code.when(block.column == 0):
+                        self._look_ahead(row)
+                edge = self._edge(row)
+                values = self._values(block, piece.group, edge, known)
+                for fold, run in runs.items():
+                    run.value = MERGES[fold.op](values.vector(fold.arguments[0], self.lanes), run.value)
+                for output in per_head:
+                    self._write_heads(output, self._channel_terms(output, values, block), edge, block.head)
+                for output in per_channel:
+                    self._write_row(output, values, edge, block)
+            for fold, total in totals.items():
+                total.value = MERGES[fold.op](runs[fold].value, total.value)
+        line.known |= {fold: total.value for fold, total in totals.items()}
+
+
+def _per_head_and_per_channel(graph: Graph) -> tuple[list[Output], list[Output]]:
+    """Divides the results for each edge."""
+    per_head = [each for each in graph.element_outputs if each.operand.role is Role.PER_HEAD]
+    return per_head, [each for each in graph.element_outputs if each not in per_head]
 
 
 @functools.cache
@@ -170,8 +192,10 @@ class Edges:
         )
         self._tile = functools.partial(_Tile, together, width, is_full, order=order)
         self._graphs = [graph]
-        if channels > width and graph.line_outputs and graph.element_outputs:
-            self._graphs = [graph_of(tuple(each), None) for each in (graph.element_outputs, graph.line_outputs)]
+        per_head, per_channel = _per_head_and_per_channel(graph)
+        if not 0 < channels <= width and graph.line_outputs and per_head:
+            # In this order, since a result may replace an operand.
+            self._graphs = [graph_of(tuple(each), None) for each in (per_head, per_channel + graph.line_outputs)]
         self._task_rows = max(ceil_div(TASK_WORK, call.inner or 1), (length + call.size) // _MOST_TASKS)
         self._copied = [name for name, strides in call.strides.items() if strides is not None]
 

@@ -1,4 +1,4 @@
-"""For PyTorch Geometric: stand-ins for its utilities, and fused attention layers."""
+"""For PyTorch Geometric: stand-ins for its utilities, and fused message passing."""
 
 from .fusion import Report, fuse, unfuse
 from .utils import scatter, segment, softmax

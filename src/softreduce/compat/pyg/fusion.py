@@ -1,53 +1,84 @@
-"""Switches the attention layers of a PyG model to fused message passing, and back."""
+"""Switches the modules of a PyG model to fused message passing and to our reductions, and back."""
 
 from typing import Any, NamedTuple
 
 from torch.nn import Module
 
+from .switching import Switched, stock_class, subclass_of
+
 
 class Report(NamedTuple):
-    """What `fuse` did, by the names of `named_modules`."""
+    """What `fuse` did, by the names of `named_modules`. It names every message-passing layer.
+
+    Attributes:
+        fused: The layers whose message passing is fused, and the other modules, such as for pooling, that now use our
+            reductions.
+        skipped: The other layers, each with the reason.
+    """
 
     fused: list[str]
-    skipped: dict[str, str]  # With the reason.
+    skipped: dict[str, str]
+
+    def __str__(self) -> str:
+        outcomes = dict.fromkeys(self.fused, "fused") | {name: f"not fused: {x}" for name, x in self.skipped.items()}
+        names = {name or "(the model)": outcome for name, outcome in outcomes.items()}
+        width = max(map(len, names), default=0)
+        lines = [f"{name:{width}}  {outcome}" for name, outcome in names.items()]
+        return "\n".join(lines) or "The model has no message-passing layer or aggregation."
 
 
 def fuse(model: Module) -> Report:
-    """Fuses every `GATConv`, `GATv2Conv` and `TransformerConv` in place. The `state_dict` is unchanged.
+    """Fuses a PyG model in place. Its `state_dict` is unchanged.
 
+    The attention layers, `GINEConv`, `GENConv`, and every layer whose message is its source's features, with or without
+    a weight, then make no tensor with a row of features for each edge. Other modules get our reductions and softmax.
     A fused layer still takes PyG's own path for sparse adjacency input, and while it has hooks or an explainer.
     """
-    from .layers import FUSED, obstacle  # Imports PyG, which the other functions of this package do not need.
+    from torch_geometric.nn import MessagePassing  # The other functions of this package do not need PyG.
 
-    report = Report([], {})
-    for name, layer in model.named_modules():
-        if not isinstance(layer, tuple(FUSED)):
+    from .layers import fusion_of, reductions_for
+    from .passing import FusedLayer
+
+    report, aggregations = Report([], {}), set[Module]()
+    for name, module in model.named_modules():
+        if module in aggregations:
             continue
-        if type(layer) in FUSED.values():
-            report.fused.append(name)
-        elif reason := obstacle(layer) if type(layer) in FUSED else f"it is a subclass, {type(layer).__name__}":
-            report.skipped[name] = reason
-        elif "edge_updater" in vars(layer) or not _has_stock_propagate(layer):
-            report.skipped[name] = "its message passing was replaced"
+        if not isinstance(module, MessagePassing):
+            if _switch(module, reductions_for(module)):
+                report.fused.append(name)
+            continue
+        own = [*module.aggr_module.modules()] if module.aggr_module is not None else []
+        fusion = None if isinstance(module, FusedLayer) else fusion_of(_switched_back(module))
+        if isinstance(fusion, str):
+            switched = [_switch(each, reductions_for(each)) for each in (module, *own)]
+            report.skipped[name] = fusion + ", but it uses our reductions" * any(switched)
         else:
-            vars(layer).pop("propagate", None)
-            layer.__class__ = FUSED[type(layer)]
+            vars(module).pop("propagate", None)  # An explainer that has finished leaves PyG's own pinned to the layer.
+            _switch(module, fusion)
             report.fused.append(name)
+        aggregations.update(each for each in own if not isinstance(each, MessagePassing))
     return report
 
 
 def unfuse(model: Module) -> list[str]:
-    """Undoes `fuse` in place, and returns the names of the layers that it switched back."""
-    from .layers import FUSED, stock_propagate
+    """Undoes `fuse` in place, and returns the names of the modules that it switched back."""
+    from .passing import FusedLayer, stock_propagate
 
-    layers = {name: layer for name, layer in model.named_modules() if type(layer) in FUSED.values()}
-    for layer in layers.values():
-        layer.__class__ = layer.stock
-        if (propagate := stock_propagate(layer, type(layer))) is not type(layer).propagate:
-            layer.propagate = propagate.__get__(layer)
-    return list(layers)
+    modules: dict[str, Any] = {name: each for name, each in model.named_modules() if isinstance(each, Switched)}
+    for module in modules.values():
+        was_fused, stock = isinstance(module, FusedLayer), type(_switched_back(module))
+        if was_fused and (propagate := stock_propagate(module, stock)) is not stock.propagate:
+            module.propagate = propagate.__get__(module)
+    return list(modules)
 
 
-def _has_stock_propagate(layer: Any) -> bool:
-    """An explainer that has finished leaves PyG's own method pinned to the layer."""
-    return getattr(layer.propagate, "__func__", None) in vars(type(layer)).values()
+def _switch(module: Any, mixin: Any) -> bool:
+    """Returns whether the module is switched now."""
+    if mixin is not None and not isinstance(module, Switched):
+        module.__class__ = subclass_of(type(module), mixin)
+    return isinstance(module, Switched)
+
+
+def _switched_back(module: Any) -> Any:
+    module.__class__ = stock_class(module)
+    return module
