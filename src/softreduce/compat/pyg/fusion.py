@@ -75,7 +75,7 @@ def unfuse(model: Module) -> list[str]:
 def _switch(module: Any, mixin: Any) -> bool:
     """Returns whether the module is switched now."""
     if mixin is not None and not isinstance(module, Switched):
-        module.__class__ = subclass_of(type(module), mixin)
+        module.__class__ = subclass_of(stock_class(module), mixin)
     return isinstance(module, Switched)
 
 

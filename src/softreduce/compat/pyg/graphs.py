@@ -44,7 +44,7 @@ def _graph_of(edge_index: Tensor) -> _Graph:
     return graph
 
 
-def with_counts(edge_index: Any, size: Any, *counts: Any) -> tuple[Tensor, int, int]:
+def with_counts(edge_index: Any, size: Any, *counts: Any) -> tuple[Tensor, Any, Any]:
     """Returns a plain tensor and the numbers of nodes at its two ends, of which at least one is among `counts`."""
     if isinstance(edge_index, EdgeIndex):
         edge_index, size = edge_index.as_tensor(), edge_index.sparse_size()
