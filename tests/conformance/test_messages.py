@@ -90,6 +90,14 @@ def test_sizes_and_dtypes(kind, random, how, dtype, edges, channels, arrangement
     check(kind, random, how, row=(channels,), parts=parts, activation="relu", **options)
 
 
+@pytest.mark.parametrize("how", ["mean", "softmax"])
+@pytest.mark.parametrize("arrangement", ["sorted", "unsorted", "hub"])
+def test_projections_in_spans_of_nodes(kind, random, monkeypatch, how, arrangement):
+    monkeypatch.setattr("softreduce._backends.torch.projected_edges._SPAN", 100)
+    parts = ["weights", "edge", "edge_projection", "scale"]
+    check(kind, random, how, row=(3, 3), parts=parts, activation="relu", arrangement=arrangement)
+
+
 def test_one_weight_serves_all_heads(kind, random):
     values, weights = kind.make(random.normal(size=(3, 2, 4))), kind.make([2.0, -1.0])
     result = edge_aggregate(weights, values, Groups(kind.make([2, 0]), 3), Groups.from_sizes(kind.make([0, 2])))

@@ -6,13 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ... import _operations
 from ..._engine import Engine
-from ..._operations import Form, Wanted
+from ..._operations import Form
 from ..._types import Messages, Partition
-from . import operands
+from . import operands, projected_edges
 from .edges import ENDS, aggregate
-from .formulas import Formulas
 from .indices import counts_of, singletons
 from .operator import Primitive, gradients_by_formula
 from .reductions import gather
@@ -71,27 +69,10 @@ _neighbours: Primitive = Primitive(
 )
 
 
-def _product(engine: Engine, a: Tensor, b: Tensor) -> Tensor:
-    """With `out`, autocast leaves the product alone, and a large one gets huge pages."""
-    if isinstance(engine, Formulas):
-        return astype(a @ b, a.dtype)
-    return torch.mm(a, b, out=engine.empty(a, (a.shape[0], b.shape[1])))
-
-
-def _edge_rows(engine: Engine, messages: Messages[Tensor]) -> Tensor | None:
-    """Projected features live only during a pass. The backward pass computes them again, and writes over them."""
-    if messages.edge is None or messages.projection is None:
-        return messages.edge
-    return _product(engine, messages.edge, messages.projection.T).unflatten(1, messages.values.shape[1:])
-
-
 def _forward(engine: Engine, *arguments: Any) -> tuple[Tensor, ...]:
     messages, (source, groups, how, has_relu, with_state) = Messages(*arguments[:_OPERANDS]), arguments[_OPERANDS:]
-    (values, weights, _, _, scale), edge = messages, _edge_rows(engine, messages)
-    result, *state = _operations.reduce_messages(
-        engine, values, weights, edge, scale, source, groups, Form(how, has_relu), with_state=with_state
-    )
-    return result, *[values.new_empty(0, dtype=accumulator(values.dtype)) if x is None else x for x in state]
+    result, *state = projected_edges.forward(engine, messages, source, groups, Form(how, has_relu), with_state)
+    return result, *[result.new_empty(0, dtype=accumulator(result.dtype)) if x is None else x for x in state]
 
 
 def _fake_forward(values: Tensor, *rest: Any) -> tuple[Tensor, ...]:
@@ -103,30 +84,9 @@ def _fake_forward(values: Tensor, *rest: Any) -> tuple[Tensor, ...]:
 
 def _backward(engine: Engine, share: Tensor, anchor: Tensor | None, result: Tensor | None, *rest: Any) -> Any:
     messages, (source, groups, how, has_relu, wanted) = Messages(*rest[:_OPERANDS]), rest[_OPERANDS:]
-    values, weights, edge, projection, scale = messages
-    _, wants_weights, wants_edge, wants_projection, wants_scale = wanted
-    of_values, of_weights, of_edge, of_scale = _operations.message_gradients(
-        engine,
-        source,
-        groups,
-        Form(how, has_relu),
-        Wanted(weights=wants_weights, edge=wants_edge or wants_projection, scale=wants_scale),
-        overwrites_edge=projection is not None and not isinstance(engine, Formulas),
-        values=values,
-        weights=weights,
-        edge=_edge_rows(engine, messages),
-        scale=scale,
-        share=share,
-        anchor=anchor,
-        result=result,
-    )
-    of_projection = None
-    if of_edge is not None and edge is not None and projection is not None:
-        of_rows = of_edge.flatten(1)
-        of_projection = _product(engine, of_rows.T, edge) if wants_projection else None
-        of_edge = _product(engine, of_rows, projection) if wants_edge else None
-    gradients = (of_values, of_weights, of_edge, of_projection, of_scale)
-    return tuple(values.new_empty(0) if each is None else each for each in gradients)
+    upstream = {"share": share, "anchor": anchor, "result": result}
+    gradients = projected_edges.backward(engine, messages, source, groups, Form(how, has_relu), wanted, upstream)
+    return tuple(messages.values.new_empty(0) if each is None else each for each in gradients)
 
 
 def _fake_backward(share: Tensor, anchor: Tensor | None, result: Tensor | None, values: Tensor, *rest: Any) -> Any:
