@@ -112,6 +112,20 @@ FUNCTIONS = {
             functional.leaky_relu(nodes(x)[INDEX] + nodes(-2 * x)[SOURCE] + nodes(3 * x), 0.2) * nodes(x)[0]
         ).sum(2),
     ),
+    "edge_aggregate, mean": (
+        lambda x: sr.edge_aggregate(None, x, SOURCE, INDEX, size=SIZE, reduce="mean", edge=x.sin()),
+        lambda x: per_group(lambda t: t.mean(0), x[SOURCE] + x.sin()),
+    ),
+    "edge_aggregate, max": (
+        lambda x: sr.edge_aggregate(x[:, 0], x, SOURCE, INDEX, size=SIZE, reduce="max"),
+        lambda x: per_group(lambda t: t.amax(0), x[:, :1] * x[SOURCE]),
+    ),
+    "edge_aggregate, softmax": (
+        lambda x: sr.edge_aggregate(
+            None, x, SOURCE, INDEX, size=SIZE, reduce="softmax", edge=x, edge_projection=x[:4], activation="relu"
+        ),
+        lambda x: per_group(lambda t: (t.softmax(0) * t).sum(0), (x[SOURCE] + x @ x[:4].T).relu()),
+    ),
     "scatter_max": (
         lambda x: torch_scatter.scatter_max(x, INDEX[:, None].repeat(1, 4), 0, dim_size=SIZE)[0],
         lambda x: per_group(lambda t: t.amax(0), x),

@@ -36,6 +36,7 @@ assert_type(sr.linear_cross_entropy(x, x, [0, 1], return_grad=True)[1].linear_we
 assert_type(sr.graph_attention(x, x, [0], [0]), Result)
 assert_type(sr.graph_attention(x, x, [0], [0], return_weights=True), tuple[Result, Result])
 assert_type(sr.edge_aggregate(x, x, [0], [0]), Result)
+assert_type(sr.edge_aggregate(None, x, [0], [0], reduce="max", activation="relu"), Result)
 assert_type(sr.dot_product_scores(x, x, [0], [0]), Result)
 assert_type(sr.gatv2_scores(x, x, x, [0], [0]), Result)
 sr.group_reduce(x, [0, 1], "average")  # type: ignore[call-overload]

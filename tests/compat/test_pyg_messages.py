@@ -14,10 +14,16 @@ from torch_geometric import EdgeIndex, nn
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 from torch_geometric.utils import to_torch_csc_tensor
 
-from softreduce.compat.pyg import aggregations, fuse, graphs, unfuse
+from softreduce.compat.pyg import aggregations, fuse, graphs, messages, unfuse
 
 NODES, OTHERS, EDGES, WIDTH = 12, 7, 70, 5
 KERNELS = {"AggregateBackward", "ReduceNeighboursBackward", "ReduceMessagesBackward"}
+
+
+@pytest.fixture(autouse=True)
+def _kernels_at_any_size(monkeypatch):
+    monkeypatch.setattr(aggregations, "_LEAST_ON_CPU", dict.fromkeys(aggregations._LEAST_ON_CPU, 0))
+    monkeypatch.setattr(messages, "_FEW_ELEMENTS", -1)
 
 
 def features(*shape):
@@ -134,24 +140,28 @@ def draw(layer, seed, is_plain=False):
 
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("layer", LAYERS)
-def test_random_options(layer, seed):
+def test_random_options(monkeypatch, layer, seed):
     stock, arguments = draw(layer, seed)
     fused = fused_copy(stock)
     for _ in range(2):  # The second step finds the graph remembered.
         assert_same(stock, fused, *arguments)
+    monkeypatch.undo()  # Small sums are then left to torch.
+    assert_close(step(fused, *arguments)[0], step(stock, *arguments)[0])
 
 
 @MAIN
-def test_other_forms_of_edges(layer):
+def test_other_forms_of_edges(monkeypatch, layer):
     stock, (x, edges, *rest) = draw(layer, 1, is_plain=True)
     fused = fused_copy(stock)
     assert_same(stock, fused, x, edges[:, :0], *[each[:0] for each in rest])
     assert_same(stock, fused, x, edges.T.contiguous().T, *rest)
     assert_same(stock, fused, x, EdgeIndex(edges, sparse_size=(NODES, NODES)).sort_by("col")[0], *rest)
-    assert_close(fused(x, edges.int(), *rest), stock(x, edges, *rest))
-    for bad in ([NODES, 0], [0, NODES], [-1, 0], [NODES, NODES]):
-        with pytest.raises(IndexError):
-            fused(x, torch.cat([edges[:, 1:], torch.tensor(bad).view(2, 1)], 1), *rest)
+    for _ in ("on the kernels", "as a small graph"):
+        assert_close(fused(x, edges.int(), *rest), stock(x, edges, *rest))
+        for bad in ([NODES, 0], [0, NODES], [-1, 0], [NODES, NODES]):
+            with pytest.raises(IndexError, match="edge_index"):
+                fused(x, torch.cat([edges[:, 1:], torch.tensor(bad).view(2, 1)], 1), *rest)
+        monkeypatch.undo()
 
 
 def test_sparse_input_and_batches_of_features():
@@ -302,12 +312,6 @@ def test_autocast(layer):
     assert_close(found, expected, rtol=0.03, atol=0.05)
 
 
-@pytest.fixture
-def _at_any_size(monkeypatch):
-    monkeypatch.setattr(aggregations, "_LEAST_ON_CPU", dict.fromkeys(aggregations._LEAST_ON_CPU, 0))
-
-
-@pytest.mark.usefixtures("_at_any_size")
 @pytest.mark.parametrize(
     "build, kernel",
     [
@@ -332,7 +336,6 @@ def test_pooling(build, kernel):
     assert_close(torch.compile(fused, backend="aot_eager")(x, index, dim_size=9), stock(x, index, dim_size=9))
 
 
-@pytest.mark.usefixtures("_at_any_size")
 def test_other_layers_get_our_reductions():
     x, edges, degrees = features(NODES, WIDTH), draw_edges(), torch.ones(9)
     pna = nn.PNAConv(WIDTH, 4, ["mean", "max", "std"], ["identity", "amplification"], degrees).double()

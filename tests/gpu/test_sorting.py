@@ -42,7 +42,8 @@ def with_gradient(function, x, *rest):
         (GENConv, {"norm": "layer"}),
     ],
 )
-def test_a_layer_sorts_each_end_once(kind, sorts, layer, options, backend):
+def test_a_layer_sorts_each_end_once(kind, sorts, monkeypatch, layer, options, backend):
+    monkeypatch.setattr("softreduce.compat.pyg.messages._FEW_ELEMENTS", 0)
     x, edges = torch.randn(9, 5, device=kind.device), torch.randint(9, (2, 40), device=kind.device)
     stock = layer(5, 3, **options).to(kind.device)
     fused = copy.deepcopy(stock)

@@ -109,13 +109,17 @@ def _spans(messages: Messages[Tensor], *, near: Partition, far: Partition) -> It
     for first, last in itertools.pairwise(np.union1d(ptr.searchsorted(targets), [near.size]).tolist()):
         start, stop = ptr[[first, last]].tolist()
         edges = torch.from_numpy(np.arange(start, stop) if order is None else order[start:stop])
-        weights = None if messages.weights is None else messages.weights.index_select(0, edges)
+        picks = _cpu.partition(edges, near.length, "edges")
+        weights, edge, far_ends = (
+            None if each is None else _operations.gather(_cpu, each, picks, 0)
+            for each in (messages.weights, messages.edge, far_index)
+        )
         yield _Span(
             slice(first, last),
             edges,
-            messages._replace(weights=weights, edge=messages.edge.index_select(0, edges)),
+            messages._replace(weights=weights, edge=edge),
             near=Partition(None, torch.from_numpy(ptr[first : last + 1] - start), last - first, stop - start),
-            far=Partition(far_index.index_select(0, edges), None, far.size, stop - start),
+            far=Partition(far_ends, None, far.size, stop - start),
         )
 
 

@@ -14,7 +14,7 @@ from .switching import Switched, stock_class
 
 _PLAIN = {nn.SumAggregation: "sum", nn.MeanAggregation: "mean", nn.MinAggregation: "min", nn.MaxAggregation: "max"}
 # The fewest elements at which ours is faster.
-_LEAST_ON_CPU = {"softmax": 0, "min": 2**14, "max": 2**14, "sum": 2**19, "mean": 2**19}
+_LEAST_ON_CPU = {"softmax": 0, "min": 2**16, "max": 2**16, "sum": 2**19, "mean": 2**20}
 _LEAST_ON_GPU = {"softmax": 2**21, "min": 2**22, "max": 2**22}
 
 

@@ -80,5 +80,10 @@ def _switch(module: Any, mixin: Any) -> bool:
 
 
 def _switched_back(module: Any) -> Any:
+    if isinstance(module, Switched) and "stock" not in vars(type(module)):
+        raise TypeError(
+            f"This {type(module).__name__} was given its class after fuse, by FSDP or a parametrization perhaps. "
+            "Undo that first."
+        )
     module.__class__ = stock_class(module)
     return module

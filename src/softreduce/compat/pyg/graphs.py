@@ -103,10 +103,8 @@ def gcn_norm(
 def _normalised(
     edges: Tensor, weights: Tensor | None, dtype: torch.dtype, nodes: int, improved: bool, adds_loops: bool, flow: str
 ) -> tuple[Tensor, Tensor]:
-    if adds_loops and weights is None:
-        edges = _with_one_loop_each(edges, nodes)
-    elif adds_loops:
-        edges, weights = add_remaining_self_loops(edges, weights, 2.0 if improved else 1.0, nodes)
+    if adds_loops:
+        edges, weights = _with_one_loop_each(edges, weights, nodes, fill=2.0 if improved else 1.0)
     ends = remembered_ends(edges, nodes, nodes)
     receivers = ends[flow == "source_to_target"]
     degrees = tensors.counts_of(receivers).to(dtype) if weights is None else group_reduce(weights, receivers)
@@ -115,11 +113,14 @@ def _normalised(
     return edges, product if weights is None else product * weights
 
 
-def _with_one_loop_each(edges: Tensor, nodes: int) -> Tensor:
-    """As in PyG, the graph's own loops go, and new ones come last."""
+def _with_one_loop_each(edges: Tensor, weights: Tensor | None, nodes: int, fill: float) -> tuple[Tensor, Tensor | None]:
+    """As in PyG, the graph's own loops go, and new ones come last. Without weights, PyG ignores `fill`."""
     is_loop = edges[0] == edges[1]
-    if is_loop.any():
+    if has_loops := is_loop.any():
         tensors.check(tensors.partition(as_ids(tensors, edges[0][is_loop], "edge_index"), nodes, "edge_index's loops"))
+    if weights is not None:
+        return add_remaining_self_loops(edges, weights, fill, nodes)
+    if has_loops:
         kept = is_loop.logical_not_().nonzero().view(-1)
         edges = torch.stack([each.index_select(0, kept) for each in edges])
-    return torch.cat([edges, torch.arange(nodes, device=edges.device).expand(2, -1)], 1)
+    return torch.cat([edges, torch.arange(nodes, device=edges.device).expand(2, -1)], 1), None

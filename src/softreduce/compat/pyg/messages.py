@@ -1,5 +1,6 @@
 """Fuses any layer whose `message` has a known form, by `edge_aggregate`. The rest of its `forward` is its own."""
 
+import contextlib
 import dis
 import functools
 import inspect
@@ -18,6 +19,9 @@ from ..._types import Messages
 from .aggregations import reductions_of
 from .graphs import Ends, gcn_norm, remembered_ends, with_counts
 from .passing import FusedLayer
+
+# For messages of fewer elements in all, as in a batch of molecules, a sum gains less than sorting and launching cost.
+_FEW_ELEMENTS = 2**19
 
 
 class Form(NamedTuple):
@@ -107,20 +111,42 @@ def _propagate(layer: Any, edge_index: Any, named: dict[str, Any]) -> Tensor | N
     counts, size = counts if is_forward else counts[::-1], named.get("size")
     if not layer._fuses(edge_index, size, *counts):
         return None
-    messages = _messages(layer, form, values, named, edge_index.shape[1])
+    edge_index, first, second = with_counts(edge_index, size, *counts)
+    edges, reductions = edge_index.shape[1], reductions_of(layer.aggr_module) or []
+    is_small = not tensors.is_traced(values) and edges * values.shape[-1] <= _FEW_ELEMENTS and values.ndim == 2
+    messages = _messages(layer, form, values, named, edges, keeps_projection=is_small)
     if messages is None:
         return None
-    ends = remembered_ends(*with_counts(edge_index, size, *counts))
+    if is_small and form.offset is None and len(reductions) == 1 and reductions[0][0] in ("sum", "mean"):
+        with contextlib.suppress(IndexError, RuntimeError):  # The kernels will say what is wrong with the input.
+            source, destination = edge_index.unbind()[:: 1 if is_forward else -1]
+            return _sum_by_torch(messages, source, destination, second if is_forward else first, reductions[0][0])
+    ends = remembered_ends(edge_index, first, second)
     results = [
         _reduced(layer, form, messages._replace(scale=scale), ends if is_forward else ends[::-1], how)
-        for how, scale in reductions_of(layer.aggr_module) or []
+        for how, scale in reductions
     ]
     if values.ndim > 2:
         results = [each.movedim(0, axis).contiguous() for each in results]
     return results[0] if len(results) == 1 else layer.aggr_module.combine(results)
 
 
-def _messages(layer: Any, form: Form, values: Tensor, named: dict[str, Any], edges: int) -> Messages[Any] | None:
+def _sum_by_torch(messages: Messages[Any], source: Tensor, destination: Tensor, size: int, how: str) -> Tensor:
+    """PyG's own operations, without its Python around them."""
+    rows = messages.values.index_select(0, source)
+    if messages.edge is not None:
+        rows = (rows.add_(messages.edge) if rows.dtype is messages.edge.dtype else rows + messages.edge).relu_()
+    if messages.weights is not None:
+        rows = rows * messages.weights.view(-1, 1)
+    total = rows.new_zeros(size, rows.shape[1]).scatter_add_(0, destination.view(-1, 1).expand_as(rows), rows)
+    if how == "sum":
+        return total
+    return total.div_(destination.bincount(minlength=size).clamp_min_(1).unsqueeze(1).to(total.dtype))
+
+
+def _messages(
+    layer: Any, form: Form, values: Tensor, named: dict[str, Any], edges: int, *, keeps_projection: bool
+) -> Messages[Any] | None:
     axis, weights = layer.node_dim % values.ndim, None if form.weights is None else named.get(form.weights)
     if axis != values.ndim - 2 and (axis or weights is not None):
         return None
@@ -135,7 +161,7 @@ def _messages(layer: Any, form: Form, values: Tensor, named: dict[str, Any], edg
     linear = getattr(layer, form.projection or "", None)
     if linear is None:
         return Messages(values, None, edge, None, None) if edge.shape[1] == values.shape[1] else None
-    if not _is_plain_product(linear, edge, values):
+    if keeps_projection or not _is_plain_product(linear, edge, values):
         return Messages(values, None, linear(edge), None, None)
     return Messages(values if linear.bias is None else values + linear.bias, None, edge, linear.weight, None)
 

@@ -16,7 +16,6 @@ _HOOKS = [
     for step in ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
     for when in ("", "_pre")
 ]
-_REPLACEABLE = ("message", "aggregate", "update", "edge_update")
 
 
 def has_hooks(module: Module) -> bool:
@@ -49,9 +48,9 @@ class FusedLayer(SwitchedLayer):
             return "an explainer masks its edges"
         if layer.decomposed_layers != 1:
             return "it has decomposed layers"
-        if any(state[name] for name in _HOOKS) or has_hooks(layer.aggr_module):
+        if any(map(state.get, _HOOKS)) or has_hooks(layer.aggr_module):
             return "it has message hooks"
-        if any(name in state for name in _REPLACEABLE):
+        if "message" in state or "aggregate" in state or "update" in state or "edge_update" in state:
             return "one of its message functions was replaced"
         return None
 
