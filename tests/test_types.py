@@ -97,7 +97,7 @@ def test_user_code(tmp_path, has_torch):
 
 def test_the_overloads_have_the_parameters_of_the_functions():
     tree = ast.parse((PACKAGE / "__init__.pyi").read_text(encoding="utf-8"))
-    (options,) = (node for node in tree.body if getattr(node, "name", None) == "_LossOptions")
+    classes = {f"Unpack[{node.name}]": node.body for node in tree.body if isinstance(node, ast.ClassDef)}
     overloads = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
     plain = {"Groups", "get_num_threads", "set_num_threads", "set_gpu_kernels"}
     assert {each.name for each in overloads} == set(softreduce.__all__) - plain
@@ -106,7 +106,9 @@ def test_the_overloads_have_the_parameters_of_the_functions():
     for overload in overloads:
         parameters, declared = inspect.signature(getattr(softreduce, overload.name)).parameters, overload.args
         keywords = {name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
-        packed = {field.target.id for field in options.body} if declared.kwarg else set()
+        packed = (
+            {field.target.id for field in classes[ast.unparse(declared.kwarg.annotation)]} if declared.kwarg else set()
+        )
         assert [each.arg for each in declared.args] == [name for name in parameters if name not in keywords]
         assert {each.arg for each in declared.kwonlyargs} | packed == keywords
         defaults = zip(

@@ -14,7 +14,14 @@ from .formulas import FORMULAS
 from .gate import Unmeasured, admit, check_memory, is_ready
 from .indices import sort_of
 from .library import LIBRARY
-from .private import below_autograd, is_eager, is_transformed, is_vectorised_gradient, without_ended_transforms
+from .private import (
+    below_autograd,
+    is_eager,
+    is_transformed,
+    is_vectorised_gradient,
+    single_level_function,
+    without_ended_transforms,
+)
 from .routing import CPU_ENGINE, ENGINES, PLAIN_TYPES, engine_name, engine_of, is_exported, is_recorded
 from .transforms import on_a_new_axis, run_transformed
 
@@ -300,7 +307,4 @@ def autograd_function(name: str, save: Callable[..., None], rule: Callable[..., 
     def backward(ctx: Any, grad: Tensor | None, *_: Any) -> Any:
         return (None,) * len(ctx.needs_input_grad) if grad is None else rule(ctx, grad) + no_gradients
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    function: Any = type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
-    # `Function.apply` first looks for torch.func transforms, which never get this far.
-    return super(torch.autograd.Function, function).apply
+    return single_level_function(name.title().replace("_", ""), forward, backward)

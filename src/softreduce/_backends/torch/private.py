@@ -64,6 +64,15 @@ def is_transformed() -> bool:
     return _are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def single_level_function(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
+    """Returns the `apply` of an `autograd.Function` that leaves `torch.func` to its caller."""
+    methods = {"forward": forward, "backward": backward}
+    methods["_compiled_autograd_key"] = torch.autograd.Function._compiled_autograd_key
+    base = torch.autograd.function._SingleLevelFunction
+    function: Any = type(name, (base,), {label: staticmethod(each) for label, each in methods.items()})
+    return function.apply
+
+
 class Transform:
     """One level of `torch.func`, whose `kind` is "Grad", "Jvp", "Vmap" or "Functionalize"."""
 

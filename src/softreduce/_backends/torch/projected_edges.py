@@ -76,7 +76,7 @@ def backward(
         )
         of_projection = None
         if of_edge is not None and edge is not None and projection is not None:
-            of_rows = of_edge.flatten(1)
+            of_rows = of_edge.reshape(edge.shape[0], projection.shape[0])
             of_projection = _product(engine, of_rows.T, edge) if wants_projection else None
             of_edge = _product(engine, of_rows, projection) if wants_edge else None
         return of_values, of_weights, of_edge, of_projection, of_scale

@@ -64,12 +64,15 @@ def _modules_in(folder: str, prefix: str) -> Iterator[tuple[str, bytes]]:
             name = prefix + module.name
             spec: Any = module.module_finder.find_spec(f"{_PACKAGE}.{name}", None)
             # Later versions of the format depend on reference counts.
-            yield name, marshal.dumps(_without_paths(spec.loader.get_code(spec.name)), 2)
+            yield name, marshal.dumps(_marshallable(spec.loader.get_code(spec.name)), 2)
             for subfolder in spec.submodule_search_locations or ():
                 yield from _modules_in(subfolder, prefix=f"{name}.")
 
 
-def _without_paths(code: CodeType) -> CodeType:
-    """An app in one file is unpacked into another folder at each start."""
-    constants = tuple(_without_paths(each) if isinstance(each, CodeType) else each for each in code.co_consts)
-    return code.replace(co_filename="", co_consts=constants)
+def _marshallable(constant: object) -> Any:
+    """Drops paths, since an app in one file is unpacked into another folder at each start, and spells out slices."""
+    if isinstance(constant, CodeType):
+        return constant.replace(co_filename="", co_consts=tuple(map(_marshallable, constant.co_consts)))
+    if isinstance(constant, tuple):
+        return tuple(map(_marshallable, constant))
+    return repr(constant) if isinstance(constant, slice) else constant
