@@ -84,6 +84,50 @@ def entropy_gradient(x, upstream, sign=-1):
     return softmax(x) * (_surprisal(x) + sign * entropy(x)) * upstream
 
 
+def _log_ratios(x, y):
+    """Returns both softmaxes and `log(p / q)`. Where they nearly agree, the caller allows for the cancellation."""
+    return softmax(x), softmax(y), np.where(x == -np.inf, 0, log_softmax(x) - log_softmax(y))
+
+
+def kl_divergence(x, y):
+    """Returns the divergence along the first axis, and for each argument its gradient and that one's magnitude."""
+    p, q, ratios = _log_ratios(x, y)
+    value = (p * ratios).sum(0)
+    excess = np.where(p == 0, q, p * np.expm1(-np.maximum(ratios, -9000)))
+    return value, (p * (ratios - value), p * (abs(ratios) + (p * abs(ratios)).sum(0))), (excess, p + q)
+
+
+def js_divergence(x, y, beta):
+    mixture = np.logaddexp(log_softmax(x) + np.log(EXACT(beta)), log_softmax(y) + np.log1p(-EXACT(beta)))
+    (first, of_x, _), (second, of_y, _) = kl_divergence(x, mixture), kl_divergence(y, mixture)
+    scaled = [tuple(each * share for each in pair) for pair, share in [(of_x, beta), (of_y, 1 - EXACT(beta))]]
+    return beta * first + (1 - EXACT(beta)) * second, *scaled
+
+
+def _focal(logs, gamma):
+    """Returns `-(1 - p)**gamma * log(p)`, and its slope along `-log(p)`."""
+    if not gamma:
+        return -logs, np.ones_like(logs)
+    miss = -np.expm1(logs)
+    with np.errstate(all="ignore"):
+        slope = miss**gamma - gamma * miss ** (gamma - 1) * np.where(logs == -np.inf, 0, np.exp(logs) * logs)
+    return -(miss**gamma) * logs, np.where(miss == 0, 0, slope)
+
+
+def binary_cross_entropy(
+    logits, target, *, pos_weight=1, weight=1, sample_weight=1, focal_gamma=0, label_smoothing=0, reduction="mean"
+):
+    """Returns the loss, its gradient, and the gradient's magnitude."""
+    x, kept = exact(logits), exact(target) != -100
+    on = exact(target) * (1 - EXACT(label_smoothing)) + EXACT(label_smoothing) / 2
+    log_p, log_not_p, share = -np.logaddexp(0, -x), -np.logaddexp(0, x), exact(sample_weight) * kept
+    factor = exact(weight) * share / (share.sum() if reduction == "mean" else 1)
+    (if_on, on_slope), (if_off, off_slope) = _focal(log_p, focal_gamma), _focal(log_not_p, focal_gamma)
+    on, off = factor * exact(pos_weight) * on, factor * (1 - on)
+    losses, down, up = on * if_on + off * if_off, on * on_slope * np.exp(log_not_p), off * off_slope * np.exp(log_p)
+    return losses if reduction == "none" else losses.sum(), up - down, abs(up) + abs(down)
+
+
 def _first(x, position):
     return np.arange(len(x)).reshape(-1, *[1] * (x.ndim - 1)) == position
 
@@ -142,6 +186,7 @@ def cross_entropy(
     temperature=1.0,
     softcap=None,
     z_loss=0.0,
+    focal_gamma=0.0,
 ):
     """Returns the loss, its gradient, and the gradient's magnitude."""
     z = np.moveaxis(exact(logits), axis, 0) / EXACT(temperature)
@@ -161,7 +206,9 @@ def cross_entropy(
     if reduction == "mean":
         factor = factor / (factor * share).sum() if (factor * share).sum() else 0 * factor
     logs, normaliser = log_softmax(z), logsumexp(z)
-    losses = (-(mass * np.where(mass == 0, 0, logs)).sum(0) + z_loss * share * normaliser**2) * factor
+    each, steepness = _focal(logs, focal_gamma)
+    losses = ((mass * np.where(mass == 0, 0, each)).sum(0) + z_loss * share * normaliser**2) * factor
+    mass = mass * steepness
     # `mass.sum() * p - mass`, written so that it does not cancel where p is nearly 1.
     terms = [np.exp(logs) * (mass.sum(0) - mass), mass * np.expm1(logs), 2 * z_loss * share * normaliser * np.exp(logs)]
     gradient, magnitude = sum(terms) * factor * upstream * slope, sum(map(abs, terms)) * abs(factor * upstream)

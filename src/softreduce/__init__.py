@@ -4,12 +4,14 @@ import importlib
 from types import ModuleType
 
 from ._attention import dot_product_scores, gatv2_scores, graph_attention
+from ._binary import binary_cross_entropy
 from ._cpu.runtime.threads import get_num_threads, set_num_threads
+from ._divergences import js_divergence, kl_divergence
 from ._edges import edge_aggregate
 from ._entropy import entropy, group_entropy
 from ._grouped import group_gather, group_log_softmax, group_reduce, group_softmax
 from ._groups import Groups
-from ._linear import linear_cross_entropy
+from ._linear import linear_cross_entropy, linear_kl_divergence, linear_log_probs
 from ._losses import balanced_weights, cross_entropy, group_cross_entropy
 from ._settings import set_gpu_kernels
 from ._softmax import log_softmax, logsumexp, softmax
@@ -19,6 +21,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Groups",
     "balanced_weights",
+    "binary_cross_entropy",
     "cross_entropy",
     "dot_product_scores",
     "edge_aggregate",
@@ -32,7 +35,11 @@ __all__ = [
     "group_log_softmax",
     "group_reduce",
     "group_softmax",
+    "js_divergence",
+    "kl_divergence",
     "linear_cross_entropy",
+    "linear_kl_divergence",
+    "linear_log_probs",
     "log_softmax",
     "logsumexp",
     "set_gpu_kernels",

@@ -5,6 +5,7 @@
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, overload
 
 import numpy.typing as npt
+import torch
 from torch import Tensor
 
 from . import compat as compat
@@ -13,7 +14,7 @@ from ._arguments.axes import Axes
 from ._cpu.runtime.threads import get_num_threads as get_num_threads
 from ._cpu.runtime.threads import set_num_threads as set_num_threads
 from ._groups import Groups as Groups
-from ._linear import LinearGradients
+from ._linear import LinearGradients, TokenStatistics
 from ._settings import set_gpu_kernels as set_gpu_kernels
 from ._types import Activation, EdgeReduction, LossReduction, Reduction
 
@@ -21,6 +22,7 @@ __version__: str
 __all__ = [
     "Groups",
     "balanced_weights",
+    "binary_cross_entropy",
     "cross_entropy",
     "dot_product_scores",
     "edge_aggregate",
@@ -34,7 +36,11 @@ __all__ = [
     "group_log_softmax",
     "group_reduce",
     "group_softmax",
+    "js_divergence",
+    "kl_divergence",
     "linear_cross_entropy",
+    "linear_kl_divergence",
+    "linear_log_probs",
     "log_softmax",
     "logsumexp",
     "set_gpu_kernels",
@@ -59,6 +65,41 @@ class _LossOptions(TypedDict, total=False):
     temperature: float
     softcap: float | None
     z_loss: float
+    focal_gamma: float
+
+class _BinaryOptions(TypedDict, total=False):
+    pos_weight: _Data | None
+    weight: _Data | None
+    sample_weight: _Data | None
+    focal_gamma: float
+    label_smoothing: float
+    ignore_index: int
+    reduction: LossReduction
+
+class _LogSumExpOptions(TypedDict, total=False):
+    keepdims: bool
+    keepdim: bool
+    where: _Data | None
+    weight: _Data | None
+    dim: Axes
+
+class _LineOptions(TypedDict, total=False):
+    temperature: float
+    where: _Data | None
+    dim: Axes
+
+class _TokenOptions(TypedDict, total=False):
+    linear_bias: _Data | None
+    ignore_index: int
+    temperature: float
+    softcap: float | None
+
+class _DistillationOptions(TypedDict, total=False):
+    linear_bias: _Data | None
+    other_bias: _Data | None
+    temperature: float
+    sample_weight: _Data | None
+    reduction: LossReduction
 
 class _MessageOptions(TypedDict, total=False):
     size: int | None
@@ -73,56 +114,70 @@ def softmax(
     x: _AnyTensor,
     axis: Axes = -1,
     *,
-    temperature: float = 1.0,
-    where: _Data | None = None,
     out: Tensor | None = None,
-    dim: Axes = ...,
+    dtype: torch.dtype | None = None,
+    **options: Unpack[_LineOptions],
 ) -> Tensor: ...
 @overload
 def softmax(
     x: npt.ArrayLike,
     axis: Axes = -1,
     *,
-    temperature: float = 1.0,
-    where: _Data | None = None,
     out: _Array | None = None,
-    dim: Axes = ...,
+    dtype: npt.DTypeLike | None = None,
+    **options: Unpack[_LineOptions],
 ) -> _Array: ...
 @overload
 def log_softmax(
     x: _AnyTensor,
     axis: Axes = -1,
     *,
-    temperature: float = 1.0,
-    where: _Data | None = None,
     out: Tensor | None = None,
-    dim: Axes = ...,
+    dtype: torch.dtype | None = None,
+    **options: Unpack[_LineOptions],
 ) -> Tensor: ...
 @overload
 def log_softmax(
     x: npt.ArrayLike,
     axis: Axes = -1,
     *,
-    temperature: float = 1.0,
-    where: _Data | None = None,
     out: _Array | None = None,
-    dim: Axes = ...,
+    dtype: npt.DTypeLike | None = None,
+    **options: Unpack[_LineOptions],
 ) -> _Array: ...
 @overload
 def logsumexp(
-    x: _AnyTensor, axis: Axes = -1, *, keepdims: bool = False, where: _Data | None = None, dim: Axes = ...
+    x: _AnyTensor, axis: Axes = -1, *, return_sign: Literal[False] = False, **options: Unpack[_LogSumExpOptions]
 ) -> Tensor: ...
 @overload
 def logsumexp(
-    x: npt.ArrayLike, axis: Axes = -1, *, keepdims: bool = False, where: _Data | None = None, dim: Axes = ...
+    x: _AnyTensor, axis: Axes = -1, *, return_sign: Literal[True], **options: Unpack[_LogSumExpOptions]
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def logsumexp(
+    x: npt.ArrayLike, axis: Axes = -1, *, return_sign: Literal[False] = False, **options: Unpack[_LogSumExpOptions]
 ) -> _Array: ...
 @overload
-def entropy(
-    logits: _AnyTensor, axis: Axes = -1, *, temperature: float = 1.0, where: _Data | None = None, dim: Axes = ...
+def logsumexp(
+    x: npt.ArrayLike, axis: Axes = -1, *, return_sign: Literal[True], **options: Unpack[_LogSumExpOptions]
+) -> tuple[_Array, _Array]: ...
+@overload
+def logsumexp(x: _Data, axis: Axes = -1, *, return_sign: bool, **options: Unpack[_LogSumExpOptions]) -> Any: ...
+@overload
+def entropy(logits: _AnyTensor, axis: Axes = -1, **options: Unpack[_LineOptions]) -> Tensor: ...
+@overload
+def entropy(logits: npt.ArrayLike, axis: Axes = -1, **options: Unpack[_LineOptions]) -> _Array: ...
+@overload
+def kl_divergence(logits: _AnyTensor, other: _Data, axis: Axes = -1, **options: Unpack[_LineOptions]) -> Tensor: ...
+@overload
+def kl_divergence(logits: npt.ArrayLike, other: _Data, axis: Axes = -1, **options: Unpack[_LineOptions]) -> _Array: ...
+@overload
+def js_divergence(
+    logits: _AnyTensor, other: _Data, axis: Axes = -1, *, beta: float = 0.5, **options: Unpack[_LineOptions]
 ) -> Tensor: ...
 @overload
-def entropy(
-    logits: npt.ArrayLike, axis: Axes = -1, *, temperature: float = 1.0, where: _Data | None = None, dim: Axes = ...
+def js_divergence(
+    logits: npt.ArrayLike, other: _Data, axis: Axes = -1, *, beta: float = 0.5, **options: Unpack[_LineOptions]
 ) -> _Array: ...
 @overload
 def group_softmax(
@@ -368,9 +423,61 @@ def group_cross_entropy(
     return_grad: bool,
 ) -> Any: ...
 @overload
-def balanced_weights(labels: _AnyTensor, num_classes: int | None = None) -> Tensor: ...
+def binary_cross_entropy(
+    logits: _AnyTensor, target: _Data, *, return_grad: Literal[False] = False, **options: Unpack[_BinaryOptions]
+) -> Tensor: ...
 @overload
-def balanced_weights(labels: npt.ArrayLike, num_classes: int | None = None) -> _Array: ...
+def binary_cross_entropy(
+    logits: _AnyTensor, target: _Data, *, return_grad: Literal[True], **options: Unpack[_BinaryOptions]
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def binary_cross_entropy(
+    logits: npt.ArrayLike, target: _Data, *, return_grad: Literal[False] = False, **options: Unpack[_BinaryOptions]
+) -> _Array: ...
+@overload
+def binary_cross_entropy(
+    logits: npt.ArrayLike, target: _Data, *, return_grad: Literal[True], **options: Unpack[_BinaryOptions]
+) -> tuple[_Array, _Array]: ...
+@overload
+def binary_cross_entropy(
+    logits: _Data, target: _Data, *, return_grad: bool, **options: Unpack[_BinaryOptions]
+) -> Any: ...
+@overload
+def linear_log_probs(
+    hidden: _AnyTensor, linear_weight: _Data, target: _Data, **options: Unpack[_TokenOptions]
+) -> TokenStatistics[Tensor]: ...
+@overload
+def linear_log_probs(
+    hidden: npt.ArrayLike, linear_weight: _Data, target: _Data, **options: Unpack[_TokenOptions]
+) -> TokenStatistics[_Array]: ...
+@overload
+def linear_kl_divergence(
+    hidden: _AnyTensor,
+    linear_weight: _Data,
+    other_hidden: _Data,
+    other_weight: _Data,
+    **options: Unpack[_DistillationOptions],
+) -> Tensor: ...
+@overload
+def linear_kl_divergence(
+    hidden: npt.ArrayLike,
+    linear_weight: _Data,
+    other_hidden: _Data,
+    other_weight: _Data,
+    **options: Unpack[_DistillationOptions],
+) -> _Array: ...
+@overload
+def balanced_weights(
+    labels: _AnyTensor, num_classes: int | None = None, *, ignore_index: int = -100, sample_weight: _Data | None = None
+) -> Tensor: ...
+@overload
+def balanced_weights(
+    labels: npt.ArrayLike,
+    num_classes: int | None = None,
+    *,
+    ignore_index: int = -100,
+    sample_weight: _Data | None = None,
+) -> _Array: ...
 @overload
 def graph_attention(
     scores: _AnyTensor,

@@ -7,9 +7,10 @@ from ._arguments import (
     fraction,
     fx_leaf,
     number,
+    same_floats,
 )
 from ._backends import Backend
-from ._edges import end_of, require_shape, same_floats
+from ._edges import end_of, require_shape
 from ._groups import GroupsLike, as_partition
 from ._types import Array, ArrayLike, Partition
 

@@ -1,10 +1,9 @@
 """Sends each node's values along the edges of a graph, and reduces what arrives."""
 
-import functools
 import math
 from typing import get_args
 
-from ._arguments import backend_of, choice, fx_leaf
+from ._arguments import as_factors, backend_of, choice, fx_leaf, same_floats
 from ._backends import Backend
 from ._groups import Groups, GroupsLike, as_partition
 from ._types import Activation, Array, ArrayLike, EdgeReduction, Messages, Partition
@@ -121,23 +120,7 @@ def _scale(backend: Backend[Array], scale: ArrayLike, values: Array, row: tuple[
     lengths = zip(scale.shape[::-1], shape[::-1], strict=False)
     if scale.ndim > len(shape) or any(given not in (1, needed) for given, needed in lengths):
         raise ValueError(f"scale has shape {tuple(scale.shape)}, but it must broadcast to a row of values, {shape}.")
-    scale = backend.astype(scale, backend.float64 if values.itemsize == 8 else backend.float32)
-    return backend.broadcast_to(scale, shape).reshape(row)
-
-
-def same_floats(backend: Backend[Array], **named: ArrayLike | None) -> list[ArrayLike]:
-    """Returns the arguments in the kind of the first and in one float type. A list takes the type of the others."""
-    name, first = next(iter(named.items()))
-    first = backend.as_data(first, name, is_operand=True)
-    given = [each for each in named.values() if each is not None]
-    if backend.kind(first) == "f" and all(type(each) is type(first) and each.dtype == first.dtype for each in given):
-        return [x if x is None else backend.as_companion(x, first, name, is_operand=True) for name, x in named.items()]
-    read: dict[str, ArrayLike] = {
-        name: each if each is None else backend.as_companion(each, first, name) for name, each in named.items()
-    }
-    typed = [read[name] for name, each in named.items() if hasattr(each, "dtype") and backend.kind(read[name]) == "f"]
-    dtype = functools.reduce(backend.promote, [each.dtype for each in typed] or [backend.default_float()])
-    return [each if each is None else backend.astype(each, dtype) for each in read.values()]
+    return backend.broadcast_to(as_factors(backend, scale, values), shape).reshape(row)
 
 
 def end_of(backend: Backend[Array], index: GroupsLike, name: str, nodes: Array, edges: int | None) -> Partition:

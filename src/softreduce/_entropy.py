@@ -11,7 +11,7 @@ from ._arguments import (
     memory_position,
     one_axis,
 )
-from ._arguments.axes import Axes, as_lines, as_mask, broadcast_mask, sorted_axes
+from ._arguments.axes import Axes, as_lines, as_mask, for_rows_or_elements, mask_like, sorted_axes
 from ._backends import Backend
 from ._groups import GroupsLike, as_partition
 from ._types import Array, ArrayLike
@@ -44,10 +44,7 @@ def entropy(
     logits = backend.as_float(backend.as_data(logits, "logits", is_operand=True))
     scale = inverse_temperature(temperature, logits.dtype)
     axes = sorted_axes(axis_or_dim(axis, dim), logits.ndim)
-    mask = None
-    if where is not None:
-        mask = broadcast_mask(backend, as_mask(backend, where, logits, takes_integers=True), logits, "logits")
-    lines, mask, position = as_lines(backend, logits, mask, axes)
+    position, lines, mask = as_lines(backend, axes, logits, mask_like(backend, where, logits, "logits"))
     return backend.unbox(backend.entropy(lines, position, mask=mask, scale=scale).squeeze(position))
 
 
@@ -92,7 +89,4 @@ def group_entropy(
 
 
 def _mask_of_rows(backend: Backend[Array], where: ArrayLike, logits: Array, axis: int) -> Array:
-    mask = as_mask(backend, where, logits, takes_integers=True)
-    if mask.ndim == 1 and mask.shape[0] == logits.shape[axis]:
-        mask = mask.reshape(mask.shape[0], *[1] * (logits.ndim - 1 - axis))
-    return broadcast_mask(backend, mask, logits, "logits", remedy=", or have one entry for each row along the axis")
+    return for_rows_or_elements(backend, as_mask(backend, where, logits), "where", logits, "logits", axis)

@@ -37,6 +37,19 @@ def check_counts(target: np.ndarray, is_one_hot: bool) -> None:
         )
 
 
+def are_probabilities(target: Any, ignore: int) -> Any:
+    return ((target >= 0) & (target <= 1)) | (target == ignore)
+
+
+def check_probabilities(target: np.ndarray, ignore: int) -> None:
+    bad = ~are_probabilities(target.astype(np.float64), ignore)
+    if bad.any():
+        raise ValueError(
+            f"target holds {target[bad][0]:g}, but a binary target must lie between 0 and 1. For labels of -1 and 1, "
+            f"pass target > 0. To skip such elements, pass that value as ignore_index (it is {ignore})."
+        )
+
+
 def check_range(ids: np.ndarray, size: int | None, name: str, ignore: int | None = None) -> None:
     """Raises for the first id outside `[0, size)`. Class ids come with the `ignore` value that they may also take."""
     bad = ids < 0 if size is None else (ids < 0) | (ids >= size)

@@ -40,6 +40,7 @@ def cross_entropy(
     temperature: float = 1.0,
     softcap: float | None = None,
     z_loss: float = 0.0,
+    focal_gamma: float = 0.0,
     return_grad: bool = False,
     dim: int | None = UNSET,
 ) -> Any:
@@ -58,6 +59,7 @@ def cross_entropy(
         temperature: A positive number that divides the logits.
         softcap: Replaces each finite logit `z`, after the temperature, by `softcap * tanh(z / softcap)`.
         z_loss: Adds `z_loss * logsumexp(logits) ** 2` to each row, weighted like its share of the denominator.
+        focal_gamma: Multiplies each class's term by `(1 - p) ** focal_gamma`, where `p` is its plain probability.
         return_grad: Also return the gradient of the summed result with respect to `logits`, with no autograd.
 
     Returns:
@@ -75,7 +77,7 @@ def cross_entropy(
     axis = axis_or_dim(axis, dim)
     axis = one_axis(min(logits.ndim - 1, 1) if axis is None else axis, logits.ndim)
     choice(reduction, LOSS_REDUCTIONS, "reduction")
-    options = loss_options(ignore_index, label_smoothing, temperature, softcap, z_loss)
+    options = loss_options(ignore_index, label_smoothing, temperature, softcap, z_loss, focal_gamma)
     if is_sharded:
         from ._sharded_losses import sharded_cross_entropy
 
@@ -161,20 +163,36 @@ def group_cross_entropy(
 
 
 @fx_leaf
-def balanced_weights(labels: ArrayLike, num_classes: int | None = None) -> ArrayLike:
-    """Returns `n / (classes present * count)` for each class, and 0 for an absent class.
+def balanced_weights(
+    labels: ArrayLike,
+    num_classes: int | None = None,
+    *,
+    ignore_index: int = -100,
+    sample_weight: ArrayLike | None = None,
+) -> ArrayLike:
+    """Returns `total / (classes present * count)` for each class, and 0 for an absent class.
 
     Args:
-        labels: `n` class ids, of any shape.
+        labels: Class ids, of any shape.
         num_classes: The length of the result. By default, the largest label plus one.
+        ignore_index: A label that is not counted, such as 255 for the void pixels of a segmentation.
+        sample_weight: What each label counts for, in the shape of `labels`.
 
     Example:
-        >>> balanced_weights([0, 0, 0, 2])
+        >>> balanced_weights([0, 0, 0, 2, 255], ignore_index=255)
         array([0.66666667, 0.        , 2.        ])
     """
     backend = backend_of(labels)
-    labels = as_ids(backend, backend.as_data(labels, "labels"), "labels", "iub").reshape(-1)
+    labels = as_ids(backend, backend.as_data(labels, "labels"), "labels", "iub")
+    ignore_index, wide = loss_options(ignore_index).ignore_index, backend.widest_float(labels)
     size = None if num_classes is None else count(num_classes, "num_classes")
-    counts = backend.astype(backend.counts_of(backend.partition(labels, size, "labels")), backend.widest_float(labels))
-    present = counts.clip(max=1)
-    return backend.astype(present * labels.shape[0] / (present.sum() * counts).clip(min=1), backend.default_float())
+    if size is not None:
+        labels = backend.checked_ids(labels, size, "labels", ignore_index)
+    is_kept = labels != ignore_index
+    shares = backend.astype(is_kept, wide)
+    sample_weight = as_weights(backend, sample_weight, shares, labels.shape, "sample_weight", "label", is_relative=True)
+    shares = shares if sample_weight is None else backend.where(is_kept, sample_weight, 0)
+    classes = backend.partition(backend.where(is_kept, labels, 0).reshape(-1), size, "labels")
+    counts = backend.reduce(shares.reshape(-1), classes, 0, "sum")
+    present = backend.astype(counts != 0, wide)
+    return backend.astype(present * counts.sum() / (present.sum() * counts + (1 - present)), backend.default_float())

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ._backends.loading import load_tensor_backend
+from ._binary import binary_cross_entropy
 from ._linear import linear_cross_entropy
 from ._losses import cross_entropy
 from ._softmax import log_softmax, softmax
@@ -40,7 +41,13 @@ define_for_scripts(
 define_for_scripts(
     "module_loss(Tensor x, Tensor target, *, Tensor? linear_weight, Tensor? linear_bias, int? axis, Tensor? weight, "
     "Tensor? sample_weight, int ignore_index, str reduction, float label_smoothing, float temperature, "
-    "float? softcap, float z_loss) -> Tensor",
+    "float? softcap, float z_loss, float focal_gamma=0.0) -> Tensor",
     _loss,
 )
+define_for_scripts(
+    "module_binary_loss(Tensor logits, Tensor target, *, Tensor? pos_weight, Tensor? weight, Tensor? sample_weight, "
+    "float focal_gamma, float label_smoothing, int ignore_index, str reduction) -> Tensor",
+    binary_cross_entropy,
+)
+scripted_binary_loss = torch.ops.softreduce.module_binary_loss
 scripted_softmax, scripted_loss = torch.ops.softreduce.module_softmax, torch.ops.softreduce.module_loss

@@ -1,6 +1,6 @@
 """The losses on DTensors: checks the arguments as a whole, and finds this rank's parts of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.distributed.tensor import DeviceMesh, DTensor, Replicate
 from torch.distributed.tensor import Shard as Sharded
 
-from ._arguments.losses import check_option_sizes, checked_projection, loss_companions
+from ._arguments.losses import check_option_sizes, checked_projection, loss_companions, token_ids, wider_factor
 from ._backends import torch as tensors
 from ._backends.torch.replicas import check_same_on_all_ranks
 from ._backends.torch.sharding import Layout
-from ._types import ArrayLike, Head, LossOptions
+from ._types import ArrayLike, Head, Linear, LossOptions
 
 _COMPANIONS = ("target", "weight", "sample_weight")
 
@@ -48,12 +48,12 @@ def sharded_linear_cross_entropy(
     return _with_gradients(lambda *inputs: _linear_loss(Head._make(inputs + given[3:]), reduction, options), *given[:3])
 
 
-def _linear_loss(given: Head, reduction: str, options: LossOptions) -> DTensor:
-    hidden, weight, bias = given[:3]
+def _local_head(given: Linear[Any], companions: Sequence[ArrayLike]) -> tuple[Layout, Linear[Tensor]]:
+    hidden, weight, bias = given
     mesh, class_axis = (weight if isinstance(weight, DTensor) else hidden).device_mesh, hidden.ndim - 1
     names = ("hidden", "linear_weight", "linear_bias", *_COMPANIONS)
     like = (weight if isinstance(weight, DTensor) else hidden).to_local()
-    check_same_on_all_ranks(mesh, like, dict(zip(names, given, strict=True)))
+    check_same_on_all_ranks(mesh, like, dict(zip(names, (*given, *companions), strict=False)))
     if class_axis < 1:
         raise ValueError(f"hidden has shape {tuple(hidden.shape)}, but a sharded loss needs (rows..., features).")
     ends = zip(_sharded_axes(weight, mesh, "linear_weight"), _sharded_axes(hidden, mesh, "hidden"), strict=True)
@@ -63,9 +63,24 @@ def _linear_loss(given: Head, reduction: str, options: LossOptions) -> DTensor:
     ]
     layout = Layout(mesh, axes, (*hidden.shape[:-1], weight.shape[0]), class_axis)
     local = (layout.local(hidden, [*layout.row_axes, None]), layout.local(weight, [class_axis, None]))
-    inputs = checked_projection(tensors, *local, layout.local(bias, [class_axis]))
-    parts = _local_companions(layout, max(inputs[:2], key=lambda each: each.itemsize), options, *given[3:])
-    return layout.linear_cross_entropy(Head._make(inputs + parts), reduction, options)
+    return layout, checked_projection(tensors, *local, layout.local(bias, [class_axis]))
+
+
+def _linear_loss(given: Head, reduction: str, options: LossOptions) -> DTensor:
+    layout, linear = _local_head(Linear(*given[:3]), given[3:])
+    parts = _local_companions(layout, wider_factor(linear), options, *given[3:])
+    return layout.linear_cross_entropy(Head(*linear, *parts), reduction, options)
+
+
+@torch.compiler.disable
+def sharded_statistics(given: Linear[Any], target: ArrayLike, options: LossOptions) -> list[DTensor]:
+    layout, linear = _local_head(given, [target])
+    ids = token_ids(
+        tensors, target.full_tensor() if isinstance(target, DTensor) else target, linear.hidden, layout.shape[:-1]
+    )
+    return layout.linear_statistics(
+        linear, _local_companions(layout, wider_factor(linear), options, ids, None, None)[0], options
+    )
 
 
 def _local_companions(

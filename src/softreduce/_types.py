@@ -1,5 +1,6 @@
 """What the public functions hand to the primitives."""
 
+from collections.abc import Callable
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 
@@ -52,6 +53,7 @@ class _Formats(dict[Any, str]):
 
 
 FORMATS = _Formats()  # "float32" and the like, for a dtype of either library
+FLOAT_FORMATS = ("float16", "bfloat16", "float32", "float64")
 
 
 class Partition:
@@ -84,6 +86,7 @@ class LossOptions(NamedTuple):
     scale: float = 1.0  # 1 / temperature
     softcap: float = 0.0  # 0 for none
     z_loss: float = 0.0
+    focal_gamma: float = 0.0
 
 
 class Shard(NamedTuple):
@@ -91,6 +94,22 @@ class Shard(NamedTuple):
 
     first: int
     classes: int
+
+
+class Split(NamedTuple):
+    """How the vocabulary is divided among ranks."""
+
+    shard: Shard
+    widest: int  # The most classes on any rank, so that all ranks cut the same chunks.
+    exchange: Callable[[Any], Any]  # Stacks what all ranks pass to it.
+
+
+class Linear(NamedTuple, Generic[Data]):
+    """What gives the logits `hidden @ weight.T + bias`. `hidden` has at least one leading axis."""
+
+    hidden: Data
+    weight: Data
+    bias: Data | None
 
 
 class Head(NamedTuple, Generic[Data]):
@@ -112,3 +131,13 @@ class Messages(NamedTuple, Generic[Data]):
     edge: Data | None  # (edges, heads, channels), or (edges, features) before a projection.
     projection: Data | None  # (heads * channels, features)
     scale: Data | None  # (heads, channels)
+
+
+class BinaryOperands(NamedTuple, Generic[Data]):
+    """The tensors of `binary_cross_entropy`, all of one shape with at least one axis."""
+
+    logits: Data
+    target: Data
+    pos_weight: Data | None
+    weight: Data | None
+    sample_weight: Data | None  # Unlike `weight`, it also scales the mean's denominator.

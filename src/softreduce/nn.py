@@ -9,13 +9,14 @@ from ._arguments import CLASS_AXIS, LAST_AXIS, UNSET, axis_or_dim, choice, count
 from ._arguments.axes import Axes
 from ._arguments.losses import LOSS_REDUCTIONS, loss_options
 from ._backends import arrays
+from ._binary import binary_cross_entropy
 from ._linear import linear_cross_entropy
 from ._losses import cross_entropy
-from ._scripting import scripted_loss, scripted_softmax
+from ._scripting import scripted_binary_loss, scripted_loss, scripted_softmax
 from ._softmax import log_softmax, softmax
 from ._types import ArrayLike, LossReduction
 
-__all__ = ["CrossEntropyLoss", "LinearCrossEntropyLoss", "LogSoftmax", "Softmax"]
+__all__ = ["BCEWithLogitsLoss", "CrossEntropyLoss", "LinearCrossEntropyLoss", "LogSoftmax", "Softmax"]
 
 
 class _Normalisation(torch.nn.Module):
@@ -72,9 +73,10 @@ class _Loss(torch.nn.Module):
         temperature: float,
         softcap: float | None,
         z_loss: float,
+        focal_gamma: float,
     ) -> None:
         super().__init__()
-        loss_options(ignore_index, label_smoothing, temperature, softcap, z_loss)
+        loss_options(ignore_index, label_smoothing, temperature, softcap, z_loss, focal_gamma)
         self.register_buffer("weight", _as_class_weights(weight))
         self.ignore_index = ignore_index
         self.reduction = choice(reduction, LOSS_REDUCTIONS, "reduction")
@@ -82,10 +84,12 @@ class _Loss(torch.nn.Module):
         self.temperature = temperature
         self.softcap = softcap
         self.z_loss = z_loss
+        self.focal_gamma = focal_gamma
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self.weight = _as_class_weights(self.weight)  # Pickles of format 1 may hold integers.
+        """Pickles of format 1 have no `focal_gamma`, and may hold integer weights."""
+        super().__setstate__({"focal_gamma": 0.0} | state)
+        self.weight = _as_class_weights(self.weight)
 
     def _options(self) -> dict[str, Any]:
         return {
@@ -96,6 +100,7 @@ class _Loss(torch.nn.Module):
             "temperature": self.temperature,
             "softcap": self.softcap,
             "z_loss": self.z_loss,
+            "focal_gamma": self.focal_gamma,
         }
 
     def extra_repr(self) -> str:
@@ -127,6 +132,7 @@ class _Loss(torch.nn.Module):
             temperature=float(self.temperature),
             softcap=softcap,
             z_loss=float(self.z_loss),
+            focal_gamma=float(self.focal_gamma),
         )
 
 
@@ -153,6 +159,7 @@ class CrossEntropyLoss(_Loss):
         temperature: float = 1.0,
         softcap: float | None = None,
         z_loss: float = 0.0,
+        focal_gamma: float = 0.0,
         dim: int | None = UNSET,
     ) -> None:
         super().__init__(
@@ -163,6 +170,7 @@ class CrossEntropyLoss(_Loss):
             temperature=temperature,
             softcap=softcap,
             z_loss=z_loss,
+            focal_gamma=focal_gamma,
         )
         self.dim = axis_or_dim(axis, dim)
 
@@ -174,6 +182,57 @@ class CrossEntropyLoss(_Loss):
 
     def _loss(self, input: Tensor, target: Tensor, sample_weight: Tensor | None) -> Tensor:
         return cross_entropy(input, target, axis=self.dim, sample_weight=sample_weight, **self._options())
+
+
+class BCEWithLogitsLoss(torch.nn.Module):
+    """`softreduce.binary_cross_entropy` as a module. Its `state_dict` is that of `torch.nn.BCEWithLogitsLoss`."""
+
+    weight: Tensor | None
+    pos_weight: Tensor | None
+
+    def __init__(
+        self,
+        weight: ArrayLike | None = None,
+        *,
+        pos_weight: ArrayLike | None = None,
+        focal_gamma: float = 0.0,
+        label_smoothing: float = 0.0,
+        ignore_index: int = -100,
+        reduction: LossReduction = "mean",
+    ) -> None:
+        super().__init__()
+        options = loss_options(ignore_index, label_smoothing, focal_gamma=focal_gamma)
+        self.register_buffer("weight", _as_class_weights(weight))
+        self.register_buffer("pos_weight", _as_class_weights(pos_weight))
+        self.focal_gamma, self.label_smoothing = options.focal_gamma, options.smoothing
+        self.ignore_index = options.ignore_index
+        self.reduction = choice(reduction, LOSS_REDUCTIONS, "reduction")
+
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("focal_gamma", "label_smoothing", "ignore_index", "reduction")}
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self._options().items())
+
+    def forward(self, input: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> Tensor:
+        if torch.jit.is_scripting():
+            return scripted_binary_loss(
+                input,
+                target,
+                pos_weight=self.pos_weight,
+                weight=self.weight,
+                sample_weight=sample_weight,
+                focal_gamma=float(self.focal_gamma),
+                label_smoothing=float(self.label_smoothing),
+                ignore_index=self.ignore_index,
+                reduction=self.reduction,
+            )
+        else:
+            return self._loss(input, target, sample_weight)
+
+    def _loss(self, input: Tensor, target: Tensor, sample_weight: Tensor | None) -> Tensor:
+        weights = {"pos_weight": self.pos_weight, "weight": self.weight, "sample_weight": sample_weight}
+        return binary_cross_entropy(input, target, **weights, **self._options())
 
 
 class LinearCrossEntropyLoss(_Loss):
@@ -198,6 +257,7 @@ class LinearCrossEntropyLoss(_Loss):
         temperature: float = 1.0,
         softcap: float | None = None,
         z_loss: float = 0.0,
+        focal_gamma: float = 0.0,
     ) -> None:
         super().__init__(
             weight,
@@ -207,6 +267,7 @@ class LinearCrossEntropyLoss(_Loss):
             temperature=temperature,
             softcap=softcap,
             z_loss=z_loss,
+            focal_gamma=focal_gamma,
         )
         self.linear = None
         if in_features is not None or num_classes is not None:

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from sklearn.utils.class_weight import compute_class_weight
 
 import softreduce
 
@@ -16,6 +17,9 @@ OPTIONS = {
     "smoothing": ("label_smoothing", "ignore_index"),
     "z": ("z_loss", "temperature", "sample_weight"),
     "probabilities": ("probabilities",),
+    "focal": ("focal_gamma", "weight", "ignore_index", "z_loss"),
+    "focal-smoothing": ("focal_gamma", "weight", "label_smoothing", "ignore_index", "temperature", "softcap"),
+    "focal-probabilities": ("focal_gamma", "probabilities", "sample_weight", "z_loss"),
     "all": ("weight", "label_smoothing", "ignore_index", "z_loss", "temperature", "sample_weight", "softcap"),
     "all-probabilities": ("probabilities", "weight", "label_smoothing", "z_loss", "sample_weight", "softcap"),
 }
@@ -26,6 +30,7 @@ def draw_loss(random, dtype, shape, axis, names):
     classes, rows = shape[axis], shape[:axis] + shape[axis + 1 :]
     target = np.asarray(random.integers(classes, size=rows))
     options = {"label_smoothing": 0.2, "ignore_index": -1, "z_loss": 0.01, "temperature": 1.7, "softcap": 4.0}
+    options["focal_gamma"] = 1.5
     options["weight"], options["sample_weight"] = (rounded(random.random(n) + 0.5, "float32") for n in (classes, rows))
     if "ignore_index" in names:
         target.flat[1::3] = -1
@@ -162,3 +167,42 @@ def test_grouped_loss(kind, random, dtype, length, size, arrangement, soft, redu
 def test_balanced_weights(kind):
     assert_close(softreduce.balanced_weights(kind.make([[0, 0], [0, 2]]), 4), [2 / 3, 0, 2, 0], "float32")
     assert read(softreduce.balanced_weights(kind.make([], "int64"), 2)).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("void", [255, -100])
+def test_balanced_weights_equal_those_of_scikit_learn(kind, random, void):
+    labels, weights = random.choice([0, 1, 1, 1, 2, void], (6, 30)), random.random((6, 30))
+    kept = labels != void
+    for sample_weight in (None, np.where(kept, weights, np.nan)):
+        of_kept = None if sample_weight is None else weights[kept]
+        expected = compute_class_weight("balanced", classes=np.arange(3), y=labels[kept], sample_weight=of_kept)
+        given = kind.make(labels, "uint8" if void > 0 else "int64")
+        assert_close(
+            softreduce.balanced_weights(given, ignore_index=void, sample_weight=sample_weight), expected, "float32"
+        )
+
+
+@pytest.mark.parametrize("gamma", [0.3, 2.0])
+@pytest.mark.parametrize("is_soft", [False, True])
+def test_focal_loss_at_the_ends_of_the_range(kind, gamma, is_soft):
+    """The class is certain, nearly certain, likely beside an absent one, and very unlikely."""
+    logits = np.array([[0, -np.inf, -np.inf], [300, 0, 1], [15, 0, 1], [2, -np.inf, 1], [-200, 0, 1]], np.float32)
+    target, options = np.eye(3)[[0] * 5] if is_soft else np.zeros(5, int), {"focal_gamma": gamma, "reduction": "none"}
+    function = partial(softreduce.cross_entropy, target=target, weight=[3, 1, 1], **options)
+    loss, gradient = kind.run_loss(function, kind.make(logits))
+    expected = reference.cross_entropy(logits, target, [3, 1, 1], **options)
+    assert_close(loss, expected[0], "float32")
+    assert_close(gradient, expected[1], "float32")
+
+
+def test_focal_loss_takes_the_plain_probability_under_class_weights(kind):
+    loss = softreduce.cross_entropy(kind.make(np.log([[0.25, 0.75]])), [0], [5, 1], focal_gamma=2, reduction="sum")
+    assert_close(loss, 5 * 0.75**2 * np.log(4), "float64")
+
+
+@pytest.mark.parametrize("target", [[0], [[1.0, 0.0, 0.0]]])
+def test_focal_loss_of_an_absent_class(kind, target):
+    function = partial(softreduce.cross_entropy, target=target, focal_gamma=0.5)
+    loss, gradient = kind.run_loss(function, kind.make([[-np.inf, 1, 1]], "float32"))
+    assert loss == np.inf
+    assert_close(gradient, [[0, 0.5, 0.5]], "float32")

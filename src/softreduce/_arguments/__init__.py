@@ -191,3 +191,23 @@ def memory_position(backend: Backend[Data], x: Data, axis: int) -> int:
         if other != axis and x.shape[other] != 1 and (strides[other] == 0 or abs(strides[other]) > abs(strides[axis])):
             position = other + 1 if other < axis else other
     return position
+
+
+def same_floats(backend: Backend[Array], **named: ArrayLike | None) -> list[ArrayLike]:
+    """Returns the arguments in the kind of the first and in one float type. A list takes the type of the others."""
+    name, first = next(iter(named.items()))
+    first = backend.as_data(first, name, is_operand=True)
+    given = [each for each in named.values() if each is not None]
+    if backend.kind(first) == "f" and all(type(each) is type(first) and each.dtype == first.dtype for each in given):
+        return [x if x is None else backend.as_companion(x, first, name, is_operand=True) for name, x in named.items()]
+    read: dict[str, ArrayLike] = {
+        name: each if each is None else backend.as_companion(each, first, name) for name, each in named.items()
+    }
+    typed = [read[name] for name, each in named.items() if hasattr(each, "dtype") and backend.kind(read[name]) == "f"]
+    dtype = functools.reduce(backend.promote, [each.dtype for each in typed] or [backend.default_float()])
+    return [each if each is None else backend.astype(each, dtype) for each in read.values()]
+
+
+def as_factors(backend: Backend[Data], weights: Data, like: Data) -> Data:
+    """Returns weights in the dtype in which `like` is computed."""
+    return backend.astype(weights, backend.float64 if like.itemsize == 8 else backend.float32)

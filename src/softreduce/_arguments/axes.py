@@ -1,6 +1,7 @@
 """Prepares data and masks for the functions that run along one axis, several or all."""
 
 import math
+from typing import Any
 
 from .._backends import Backend
 from .._types import ArrayLike, Data
@@ -22,38 +23,64 @@ def sorted_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
     return axes
 
 
-def as_lines(
-    backend: Backend[Data], x: Data, mask: Data | None, axes: tuple[int, ...]
-) -> tuple[Data, Data | None, int]:
-    """Returns `x` and `mask` with `axes` merged into one, and its position."""
+def as_lines(backend: Backend[Data], axes: tuple[int, ...], x: Data, *companions: Data | None) -> tuple[Any, ...]:
+    """Merges `axes` into one. Returns its position, and then `x` and its companions, which have the same shape."""
     position = memory_position(backend, x, axes[0]) if len(axes) == 1 else min((*axes, x.ndim - len(axes)))
     if axes == (position,):
-        return x, mask, position
+        return position, x, *companions
     places = tuple(range(position, position + len(axes)))
     x = backend.moveaxis(backend.as_data(x, "the data"), axes, places)  # Merging may read it before any operation does.
     end = position + len(axes)
     shape = (*x.shape[:position], math.prod(x.shape[position:end]), *x.shape[end:])
-    return x.reshape(shape), None if mask is None else backend.moveaxis(mask, axes, places).reshape(shape), position
+    merged = [None if each is None else backend.moveaxis(each, axes, places).reshape(shape) for each in companions]
+    return position, x.reshape(shape), *merged
 
 
-def as_mask(backend: Backend[Data], where: ArrayLike, x: Data, *, takes_integers: bool = False) -> Data:
+def as_mask(backend: Backend[Data], where: ArrayLike, x: Data) -> Data:
     """Returns `where` as booleans, in its own shape."""
     mask = backend.as_companion(where, x, "where")
     kind = backend.kind(mask)
-    if kind == "b":
-        return mask
-    if takes_integers and (kind != "f" or 0 in mask.shape):  # An empty list has no values to tell NumPy its dtype.
-        return mask != 0
-    wanted = "booleans or integers" if takes_integers else "booleans"
-    raise TypeError(f"where has dtype {mask.dtype}, but it must hold {wanted}. Pass a comparison, as in mask != 0.")
+    if kind == "f" and 0 not in mask.shape:  # An empty list has no values to tell NumPy its dtype.
+        raise TypeError(
+            f"where has dtype {mask.dtype}, but it must hold booleans or integers. Pass a comparison, as in mask != 0."
+        )
+    return mask if kind == "b" else mask != 0
 
 
-def broadcast_mask(backend: Backend[Data], mask: Data, x: Data, name: str, remedy: str = "") -> Data:
-    """Returns the mask in the shape of `x`, which errors call `name`."""
-    lengths = zip(reversed(mask.shape), reversed(x.shape), strict=False)
-    if mask.ndim > x.ndim or any(given != 1 and given != wanted for given, wanted in lengths):
+def mask_like(backend: Backend[Data], where: ArrayLike | None, x: Data, name: str) -> Data | None:
+    """Returns `where` in the shape of `x`, which errors call `name`."""
+    return None if where is None else broadcast_like(backend, as_mask(backend, where, x), "where", x, name)
+
+
+def broadcast_like(backend: Backend[Data], given: Data, label: str, x: Data, name: str, remedy: str = "") -> Data:
+    """Returns an argument in the shape of `x`. Errors call the two `label` and `name`."""
+    lengths = zip(reversed(given.shape), reversed(x.shape), strict=False)
+    if given.ndim > x.ndim or any(length != 1 and length != wanted for length, wanted in lengths):
         raise ValueError(
-            f"where has shape {tuple(mask.shape)}, but it must broadcast to "
+            f"{label} has shape {tuple(given.shape)}, but it must broadcast to "
             f"the shape {tuple(x.shape)} of {name}{remedy}."
         )
-    return mask if not backend.is_exported() and mask.shape == x.shape else backend.broadcast_to(mask, x.shape)
+    return given if not backend.is_exported() and given.shape == x.shape else backend.broadcast_to(given, x.shape)
+
+
+def for_rows_or_elements(backend: Backend[Data], given: Data, label: str, x: Data, name: str, axis: int) -> Data:
+    """`broadcast_like`, except that a 1-D argument as long as `axis` has one entry for each row along it."""
+    if given.ndim == 1 and x.ndim > axis + 1 and given.shape[0] == x.shape[axis]:
+        given = given.reshape(given.shape[0], *[1] * (x.ndim - 1 - axis))
+    return broadcast_like(backend, given, label, x, name, remedy=f", or have one entry for each row along axis {axis}")
+
+
+def broadcast_pair(backend: Backend[Data], **named: Data) -> tuple[Data, Data]:
+    """Returns two arguments in their common shape."""
+    (first_name, first), (second_name, second) = named.items()
+    if not backend.is_exported() and first.shape == second.shape:
+        return first, second
+    count = max(first.ndim, second.ndim)
+    pairs = list(zip(*[(1,) * (count - each.ndim) + tuple(each.shape) for each in (first, second)], strict=True))
+    if any(a != b and a != 1 and b != 1 for a, b in pairs):
+        raise ValueError(
+            f"{first_name} has shape {tuple(first.shape)} and {second_name} has shape {tuple(second.shape)}, "
+            "but they must broadcast against each other."
+        )
+    shape = tuple(b if a == 1 else a for a, b in pairs)
+    return backend.broadcast_to(first, shape), backend.broadcast_to(second, shape)

@@ -3,22 +3,25 @@
 import math
 
 from .._backends import Backend
-from .._types import ArrayLike, Data, DType, LossOptions
-from . import check_magnitude, fraction, integer, number, positive
+from .._types import ArrayLike, Data, DType, Linear, LossOptions
+from . import as_factors, as_ids, check_magnitude, fraction, integer, number, positive
 
 LOSS_REDUCTIONS = ("mean", "sum", "none")
 PLAIN_OPTIONS = LossOptions()
 
 
 def loss_options(
-    ignore_index: int, label_smoothing: float, temperature: float, softcap: float | None, z_loss: float
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    temperature: float = 1.0,
+    softcap: float | None = None,
+    z_loss: float = 0.0,
+    focal_gamma: float = 0.0,
 ) -> LossOptions:
-    are_plain = type(ignore_index) is int and type(label_smoothing) is type(temperature) is type(z_loss) is float
-    if are_plain and softcap is None and (ignore_index, label_smoothing, temperature, z_loss) == (-100, 0, 1, 0):
+    are_floats = type(label_smoothing) is type(temperature) is type(z_loss) is type(focal_gamma) is float
+    is_plain = are_floats and type(ignore_index) is int and softcap is None
+    if is_plain and (ignore_index, label_smoothing, temperature, z_loss, focal_gamma) == (-100, 0, 1, 0, 0):
         return PLAIN_OPTIONS
-    z_loss = number(z_loss, "z_loss")
-    if not 0 <= z_loss < math.inf:
-        raise ValueError(f"z_loss is {z_loss}, but it must be finite and 0 or more.")
     ignore_index = integer(ignore_index, "ignore_index")
     if not -(2**63) <= ignore_index < 2**63:
         raise ValueError(f"ignore_index is {ignore_index}, but it must fit in int64.")
@@ -27,8 +30,16 @@ def loss_options(
         fraction(label_smoothing, "label_smoothing"),
         1 / positive(temperature, "temperature"),
         0.0 if softcap is None else positive(softcap, "softcap"),
-        z_loss,
+        _not_negative(z_loss, "z_loss"),
+        _not_negative(focal_gamma, "focal_gamma"),
     )
+
+
+def _not_negative(value: float, name: str) -> float:
+    value = number(value, name)
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} is {value}, but it must be finite and 0 or more.")
+    return value
 
 
 def check_option_sizes(options: LossOptions, dtype: DType) -> None:
@@ -36,6 +47,8 @@ def check_option_sizes(options: LossOptions, dtype: DType) -> None:
         return
     check_magnitude(1 / options.scale, "temperature", dtype)
     check_magnitude(max(options.z_loss, 1), "z_loss", dtype)
+    if options.focal_gamma:
+        check_magnitude(options.focal_gamma, "focal_gamma", dtype)
     if options.softcap:
         check_magnitude(options.softcap, "softcap", dtype)
         check_magnitude(options.softcap / options.scale, "softcap * temperature", dtype)
@@ -84,7 +97,7 @@ def _one_hot(backend: Backend[Data], target: Data, classes: int) -> Data:
     if classes == 1:
         raise ValueError(
             f"target holds integers in the logits' shape {tuple(target.shape)}, which has one class, so the loss would "
-            "always be 0. For two classes, give two logits for each row and class ids, or use a binary cross-entropy."
+            "always be 0. For two classes, give two logits for each row and class ids, or use binary_cross_entropy."
         )
     if backend.kind(target) == "b":
         return target
@@ -109,26 +122,40 @@ def as_weights(
         raise ValueError(f"{name} has shape {tuple(weights.shape)}, but it needs shape {shape}: one entry per {unit}.")
     if is_relative and backend.kind(weights) == "f":
         weights = backend.near_one(weights)
-    return backend.astype(weights, backend.float64 if like.itemsize == 8 else backend.float32)
+    return as_factors(backend, weights, like)
 
 
 def checked_projection(
-    backend: Backend[Data], hidden: ArrayLike, linear_weight: ArrayLike, linear_bias: ArrayLike | None
-) -> tuple[Data, Data, Data | None]:
-    hidden = backend.as_float(backend.as_data(hidden, "hidden"))
-    weight = backend.as_companion(linear_weight, hidden, "linear_weight")
+    backend: Backend[Data],
+    hidden: ArrayLike,
+    linear_weight: ArrayLike,
+    linear_bias: ArrayLike | None,
+    names: tuple[str, str, str] = ("hidden", "linear_weight", "linear_bias"),
+) -> Linear[Data]:
+    hidden = backend.as_float(backend.as_data(hidden, names[0]))
+    weight = backend.as_companion(linear_weight, hidden, names[1])
     if weight.ndim != 2 or hidden.ndim == 0 or hidden.shape[-1] != weight.shape[1]:
         raise ValueError(
-            f"hidden has shape {tuple(hidden.shape)} and linear_weight has shape {tuple(weight.shape)}, but they "
-            "must be (..., features) and (classes, features). Transpose the weight, or reshape hidden."
+            f"{names[0]} has shape {tuple(hidden.shape)} and {names[1]} has shape {tuple(weight.shape)}, but they "
+            f"must be (..., features) and (classes, features). Transpose the weight, or reshape {names[0]}."
         )
     if backend.kind(weight) != "f" or not hasattr(linear_weight, "dtype"):
         weight = backend.astype(weight, hidden.dtype)
     if linear_bias is None:
-        return hidden, weight, None
-    bias = backend.as_companion(linear_bias, hidden, "linear_bias")
+        return Linear(hidden, weight, None)
+    bias = backend.as_companion(linear_bias, hidden, names[2])
     if bias.shape != weight.shape[:1]:
-        raise ValueError(
-            f"linear_bias has shape {tuple(bias.shape)}, but it needs ({weight.shape[0]},): one per class."
-        )
-    return hidden, weight, bias if backend.kind(bias) == "f" else backend.astype(bias, weight.dtype)
+        raise ValueError(f"{names[2]} has shape {tuple(bias.shape)}, but it needs ({weight.shape[0]},): one per class.")
+    return Linear(hidden, weight, bias if backend.kind(bias) == "f" else backend.astype(bias, weight.dtype))
+
+
+def wider_factor(linear: Linear[Data]) -> Data:
+    """Returns the factor that has the dtype of the logits."""
+    return linear.weight if linear.weight.itemsize > linear.hidden.itemsize else linear.hidden
+
+
+def token_ids(backend: Backend[Data], target: ArrayLike, like: Data, rows: tuple[int, ...]) -> Data:
+    ids = as_ids(backend, backend.as_companion(target, like, "target"), "target")
+    if ids.shape != rows:
+        raise ValueError(f"target has shape {tuple(ids.shape)}, but it needs shape {rows}: one class id per token.")
+    return ids

@@ -9,9 +9,10 @@ import numpy as np
 
 from .. import _cpu, _errors, _operations
 from .._cpu import partition  # noqa: F401
-from .._types import Array, ArrayLike, Head, LossOptions, Messages, Partition
+from .._types import FLOAT_FORMATS, Array, ArrayLike, BinaryOperands, Head, Linear, LossOptions, Messages, Partition
+from . import heads
 from .loading import load_tensor_backend
-from .projection import project
+from .projection import Job
 from .reading import KINDS, as_real_array
 
 broadcast_to = np.broadcast_to
@@ -21,6 +22,8 @@ uint64 = np.dtype(np.uint64)
 float32 = np.dtype(np.float32)
 float64 = np.dtype(np.float64)
 
+divergence = functools.partial(_operations.divergence, _cpu)
+weighted_logsumexp = functools.partial(_operations.weighted_logsumexp, _cpu)
 gather = functools.partial(_operations.gather, _cpu)
 aggregate = functools.partial(_operations.aggregate, _cpu)
 dot_scores = functools.partial(_operations.dot_scores, _cpu)
@@ -75,6 +78,16 @@ def widest_float(x: Array) -> np.dtype:
 
 def default_float() -> np.dtype:
     return float64
+
+
+def float_type(dtype: Any) -> np.dtype:
+    try:
+        found = np.dtype(dtype)
+    except TypeError:
+        found = int64
+    if found.name not in FLOAT_FORMATS:
+        raise TypeError(f"dtype is {dtype!r}, but for an array it must be a NumPy float type of 16 to 64 bits.")
+    return found.newbyteorder("=")
 
 
 def kind(x: np.ndarray) -> str:
@@ -213,8 +226,9 @@ def softmax(
     groups: Partition | None = None,
     scale: float = 1.0,
     log: bool = False,
+    format: str | None = None,
 ) -> np.ndarray:
-    return _operations.softmax(_cpu, x, mask, groups, axis, scale, log)
+    return _operations.softmax(_cpu, x, mask, groups, axis, scale, log, format)
 
 
 def softmax_into(
@@ -266,6 +280,16 @@ def cross_entropy(
     )
 
 
+def binary_cross_entropy(
+    operands: BinaryOperands[np.ndarray], reduction: str, options: LossOptions, *, return_grad: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    loss, inverse = _operations.binary_cross_entropy(_cpu, operands, reduction, options)
+    if not return_grad:
+        return loss, None
+    grad = broadcast_to(filled(loss, (), 1) if inverse is None else inverse, operands.logits.shape)
+    return loss, _operations.binary_cross_entropy_backward(_cpu, grad, operands, options)
+
+
 def checked_ids(ids: np.ndarray, size: int, name: str, ignore: int) -> np.ndarray:
     _errors.check_range(ids, size, name, ignore)
     return ids
@@ -300,19 +324,27 @@ def multiply(out: np.ndarray, a: np.ndarray, b: np.ndarray, accumulates: bool) -
         np.matmul(a, b, out=out)
 
 
+def _job(*linears: Sequence[Any], with_gradients: bool = False) -> Job:
+    dtypes = [each.dtype for linear in linears for each in linear[:2]]
+    wanted = [with_gradients and each is not None for linear in linears for each in linear[:3]]
+    return Job(_MATRICES, _cpu, functools.reduce(promote, dtypes, float32), wanted)  # BLAS has no half precision.
+
+
 def linear_loss(head: Head[np.ndarray], summed: bool, options: LossOptions) -> tuple[np.ndarray, np.ndarray]:
-    return _project(head, summed, options, wanted=[False] * 3)[:2]
+    return heads.cross_entropy(_job(head), head, summed, options)[:2]
 
 
-def linear_loss_with_grad(
-    head: Head[np.ndarray], summed: bool, options: LossOptions
-) -> tuple[np.ndarray, np.ndarray, list[np.ndarray | None]]:
-    return _project(head, summed, options, wanted=[each is not None for each in head[:3]])
+def linear_loss_with_grad(head: Head[np.ndarray], summed: bool, options: LossOptions) -> heads.Outcome[np.ndarray]:
+    return heads.cross_entropy(_job(head, with_gradients=True), head, summed, options)
 
 
-def _project(
-    head: Head[np.ndarray], summed: bool, options: LossOptions, wanted: list[bool]
-) -> tuple[np.ndarray, np.ndarray, list[np.ndarray | None]]:
-    dtype = promote(float32, promote(head.hidden.dtype, head.weight.dtype))  # BLAS has no half precision.
-    losses, denominator, gradients = project(_MATRICES, _cpu, head, options, dtype, wanted)
-    return losses.sum(dtype=float64).astype(dtype) if summed else losses, denominator, gradients
+def linear_statistics(
+    linear: Linear[np.ndarray], target: np.ndarray, options: LossOptions
+) -> tuple[np.ndarray, np.ndarray]:
+    return heads.token_statistics(_job(linear), linear, target, options)[:2]
+
+
+def linear_divergence(
+    first: Linear[np.ndarray], second: Linear[np.ndarray], sample_weight: np.ndarray | None, summed: bool, scale: float
+) -> tuple[np.ndarray, np.ndarray]:
+    return heads.kl_divergence(_job(first, second), first, second, sample_weight, summed, scale)[:2]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from .._types import Array, ArrayLike, Data, DType, Head, LossOptions, Messages, Partition
+from .._types import Array, ArrayLike, BinaryOperands, Data, DType, Head, Linear, LossOptions, Messages, Partition
 
 Type = TypeVar("Type", bound=DType)
 Given = TypeVar("Given", contravariant=True)
@@ -48,6 +48,9 @@ class Conversions(Protocol[Data, Type]):
 
     def default_float(self) -> Type: ...
 
+    def float_type(self, dtype: object) -> Type:
+        """Returns the argument `dtype` as one of the four float types."""
+
     def widest_float(self, x: Data) -> Type: ...
 
     def promote(self, a: Type, b: Type, /) -> Type: ...
@@ -59,6 +62,8 @@ class Conversions(Protocol[Data, Type]):
         """Returns floats beside `like`, in the dtype in which it is computed."""
 
     def copy(self, x: Data) -> Data: ...
+
+    def where(self, condition: Data, x: Data, other: Any, /) -> Data: ...
 
     def moveaxis(self, x: Data, source: int | tuple[int, ...], destination: int | tuple[int, ...]) -> Data: ...
 
@@ -121,6 +126,9 @@ class Indices(Protocol[Data]):
 
     def without_empty_groups(self, groups: Partition) -> Partition: ...
 
+    def checked_ids(self, ids: Data, size: int, name: str, ignore: int) -> Data:
+        """Returns class ids that lie in `[0, size)` or equal `ignore`."""
+
     def checked_counts(self, target: Data, is_one_hot: bool) -> Data:
         """Returns an integer target that is not negative, and with `is_one_hot`, not above 1."""
 
@@ -140,12 +148,22 @@ class Operations(Protocol[Data]):
         groups: Partition | None = None,
         scale: float = 1.0,
         log: bool = False,
-    ) -> Data: ...
+        format: str | None = None,
+    ) -> Data:
+        """`format` names the result's dtype, where that is not the one of `x`."""
 
     def softmax_into(self, out: Data, x: Data, axis: int, *, mask: Data | None, scale: float, log: bool) -> None: ...
 
     def logsumexp(self, x: Data, axis: int, *, mask: Data | None = None, groups: Partition | None = None) -> Data:
         """A whole axis stays, with length 1."""
+
+    def weighted_logsumexp(
+        self, x: Data, weight: Data, mask: Data | None, groups: Partition | None, axis: int, is_signed: bool, /
+    ) -> tuple[Data, Data]:
+        """Also returns the sign of the sum. Unless `is_signed`, a negative one gives NaN."""
+
+    def divergence(self, x: Data, y: Data, mask: Data | None, axis: int, scale: float, share: float, /) -> Data:
+        """`share` is that of `y` in the mixture of Jensen-Shannon, or 0 for KL. The axis stays, with length 1."""
 
     def entropy(self, x: Data, axis: int, *, mask: Data | None, groups: Partition | None = None, scale: float) -> Data:
         """A whole axis stays, with length 1."""
@@ -196,6 +214,18 @@ class Operations(Protocol[Data]):
     ) -> tuple[Data, Data | None]:
         """Returns the loss, and with `return_grad`, the gradient of its sum in place of any autograd."""
 
+    def binary_cross_entropy(
+        self, operands: BinaryOperands[Data], reduction: str, options: LossOptions, *, return_grad: bool
+    ) -> tuple[Data, Data | None]: ...
+
+    def linear_statistics(self, linear: Linear[Data], target: Data, options: LossOptions) -> tuple[Data, Data]:
+        """Returns each token's log-probability and entropy, stacked; and its best class."""
+
+    def linear_divergence(
+        self, first: Linear[Data], second: Linear[Data], sample_weight: Data | None, summed: bool, scale: float
+    ) -> tuple[Data, Data]:
+        """Returns the KL divergence, summed or of each row, and the mean's denominator."""
+
     def linear_loss(self, head: Head[Data], summed: bool, options: LossOptions) -> tuple[Data, Data]:
         """Returns the loss, summed or of each row, and the mean's denominator."""
 
@@ -214,6 +244,9 @@ Backend: TypeAlias = BackendOf[Data, Any]
 
 class Matrices(Protocol[Data, Type]):
     """What `projection` needs beside an engine."""
+
+    @property
+    def int64(self) -> Type: ...
 
     @property
     def float32(self) -> Type: ...

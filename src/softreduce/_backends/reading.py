@@ -8,6 +8,10 @@ from .._errors import SymbolicArgumentError
 from .._types import ArrayLike
 
 KINDS = {np.dtype(code): np.dtype(code).kind for code in "?bBhHiIlLqQefd"}
+_HINTS = {
+    **dict.fromkeys(["groups", "index"], " For groups named by such keys, use Groups.from_keys."),
+    **dict.fromkeys(["target", "labels"], " To turn class names into ids, use Groups.from_keys(names).index."),
+}
 
 
 def as_real_array(x: ArrayLike, name: str) -> np.ndarray:
@@ -18,7 +22,7 @@ def as_real_array(x: ArrayLike, name: str) -> np.ndarray:
         return x
     native = x.dtype.newbyteorder("=") if x.dtype.kind in "iuf" else x.dtype
     if native not in KINDS:
-        hint = " For groups named by such keys, use Groups.from_keys." if name in ("groups", "index") else ""
+        hint = _HINTS.get(name, "")
         raise TypeError(f"{name} has dtype {x.dtype}, but it must hold real numbers of up to 64 bits. Cast it.{hint}")
     return x.astype(native)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._engine import RefusedError, data_shape, remember, result_shape, signature_of
 from .._program import REFUSED, Format, Graph, Program, Role, Tracing, flattened, split_at_totals
-from .._shapes import around
+from .._shapes import around, merge_axes, resized
 from .._types import FORMATS, Array, Partition
 from .loops import choice
 from .loops.call import Call, Loop
@@ -21,15 +21,15 @@ _LARGE = 2**16  # Elements.
 class _Variant:
     """A program for one kind of arguments, whatever the data's shape: its graphs, and its results' formats."""
 
-    def __init__(self, program: Program, arguments: dict[str, Any], is_long: bool) -> None:
+    def __init__(self, program: Program, arguments: dict[str, Any], is_long: bool, compact: dict[str, Role]) -> None:
         arrays = [name for name in program.roles if arguments[name] is not None]
         self._program = program
-        self._formats = arguments | {name: Format(FORMATS[arguments[name].dtype]) for name in arrays}
+        self._formats = arguments | {name: Format(FORMATS[arguments[name].dtype], compact.get(name)) for name in arrays}
         self._careful = Tracing(position="int64" if is_long else "int32")
         self.format: str = self._formats[program.first].name
-        strides = {name: memory.strides(arguments[name]) for name in arrays}
-        self.strides = {name: strides[name] for name in arrays if program.roles[name] is Role.ELEMENTS}
-        self.copied = [name for name in arrays if name not in self.strides and strides[name] is not None]
+        strides = {name: memory.strides(arguments[name]) for name in arrays if name not in compact}
+        self.strides = {name: each for name, each in strides.items() if program.roles[name] is Role.ELEMENTS}
+        self.copied = [name for name, each in strides.items() if name not in self.strides and each is not None]
         self.options = flattened({name: arguments[name] for name in program.switches})
         self.graph = program.trace(self._formats, self._careful._replace(plain_products=True))
         stored = {each.operand.name: each.operand.format for each in self.graph.outputs}
@@ -52,6 +52,21 @@ class _Variant:
 _variants: dict[tuple[object, ...], _Variant] = {}
 
 
+def _compact_roles(program: Program, arguments: dict[str, Any], axis: int, *, is_grouped: bool) -> dict[str, Role]:
+    """Finds the broadcast operands whose memory holds one value in all, for each position, or for each line."""
+    roles = {}
+    for name in program.broadcast:
+        if arguments[name] is None or not (strides := memory.strides(arguments[name])):
+            continue
+        shape = resized(arguments[name].shape, axis, 1)
+        steps = [step for length, step in merge_axes(shape, strides) if length != 1]
+        if not any(steps) and strides[axis] in (0, 1):
+            roles[name] = Role.PER_POSITION if strides[axis] else Role.SCALAR
+        elif steps == [1] and strides[axis] == 0 and not is_grouped:
+            roles[name] = Role.PER_LINE
+    return roles if not roles or 0 not in arguments[program.first].shape else {}
+
+
 class _Recipe:
     """How to run a program on arguments of one kind and shape: its results, and its loop."""
 
@@ -61,8 +76,9 @@ class _Recipe:
         like = arguments[program.first]
         shape = data_shape(program, like.shape, axis, groups)
         is_long = shape[axis] >= 2**31
-        key = (is_long, *signature_of(program, arguments))
-        variant = _variants.get(key) or remember(_variants, key, _Variant(program, arguments, is_long))
+        compact = _compact_roles(program, arguments, axis, is_grouped=groups is not None)
+        key = (is_long, *compact.items(), *signature_of(program, arguments))
+        variant = _variants.get(key) or remember(_variants, key, _Variant(program, arguments, is_long, compact))
         (outer, inner), size = around(shape, axis), 1 if groups is None else groups.size
         if outer * max(shape[axis], size) * inner >= _LARGE:
             memory.keep_freed_memory()

@@ -27,6 +27,8 @@ _TEMPLATES = {
     "shl": "{0} << {1}",
     "shr": "{0} >> {1}",
     "exp": "exp_in_float64({0} * {1})",
+    "expm1": "tanh({0} * 0.5) * (tl.exp({0}) + 1)",
+    "log": "tl.log({0})",
     "log1p": "log1p({0})",
     "tanh": "tanh({0} * {1}.to({type}))",
     "where": "tl.where({0}, {1}, {2})",

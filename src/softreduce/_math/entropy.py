@@ -3,19 +3,19 @@
 Neither term is negative, so a nearly certain line keeps its digits.
 """
 
-from .._program import Elements, Line, PerLine, program
+from .._program import Broadcast, Elements, Line, PerLine, program
 from .softmax import log_mass, masked
 
 
 @program
-def entropy(line: Line, x: Elements, where: Elements | None, scale: float) -> PerLine:
+def entropy(line: Line, x: Elements, where: Broadcast | None, scale: float) -> PerLine:
     exponentials = line.exponentials(masked(x, where), scale, for_log=True)
     rest = exponentials.rest()
     return log_mass(line, exponentials.peak, rest) - exponentials.sum_of_power_gaps() / (rest + 1)
 
 
 @program
-def entropy_gradient(line: Line, x: Elements, where: Elements | None, grad: PerLine, scale: float) -> Elements:
+def entropy_gradient(line: Line, x: Elements, where: Broadcast | None, grad: PerLine, scale: float) -> Elements:
     exponentials = line.exponentials(masked(x, where), scale, for_log=True)
     inverse = 1 / (exponentials.rest() + 1)
     is_absent = exponentials.power == 0

@@ -2,7 +2,7 @@
 
 import math
 
-from .._program import Elements, Exponentials, Line, PerLine, PrecisePerLine, Symbol, program
+from .._program import Broadcast, Elements, Exponentials, Line, PerLine, PrecisePerLine, Symbol, program
 
 
 def masked(x: Symbol, where: Symbol | None) -> Symbol:
@@ -19,9 +19,13 @@ def log_mass(line: Line, peak: Symbol, rest: Symbol) -> Symbol:
     return line.log1p(rest).masked_fill(peak == math.inf, math.nan)
 
 
+def _precise_enough(line: Line, x: Symbol, result_format: str | None) -> Symbol:
+    return line.wide(x) if result_format == "float64" else x
+
+
 @program
-def softmax(line: Line, x: Elements, where: Elements | None, scale: float) -> Elements:
-    exponentials = line.exponentials(masked(x, where), scale, for_log=False)
+def softmax(line: Line, x: Elements, where: Broadcast | None, scale: float, result_format: str | None) -> Elements:
+    exponentials = line.exponentials(masked(_precise_enough(line, x, result_format), where), scale, for_log=False)
     result = exponentials.power * inverse_mass(exponentials)
     # Filling last stops whatever gradient arrives at an absent entry, even NaN.
     return result.masked_fill(result == 0, 0) if line.is_differentiated else result
@@ -35,8 +39,8 @@ def softmax_gradient(line: Line, result: Elements, grad: Elements, scale: float)
 
 
 @program
-def log_softmax(line: Line, x: Elements, where: Elements | None, scale: float) -> Elements:
-    exponentials = line.exponentials(masked(x, where), scale, for_log=True)
+def log_softmax(line: Line, x: Elements, where: Broadcast | None, scale: float, result_format: str | None) -> Elements:
+    exponentials = line.exponentials(masked(_precise_enough(line, x, result_format), where), scale, for_log=True)
     result = exponentials.gap - log_mass(line, exponentials.peak, exponentials.rest())
     return result.masked_fill(result == -math.inf, -math.inf) if line.is_differentiated else result
 
@@ -49,14 +53,14 @@ def log_softmax_gradient(line: Line, result: Elements, grad: Elements, scale: fl
 
 
 @program
-def logsumexp(line: Line, x: Elements, where: Elements | None) -> PerLine:
+def logsumexp(line: Line, x: Elements, where: Broadcast | None) -> PerLine:
     exponentials = line.exponentials(masked(x, where), 1.0, for_log=True)
     return exponentials.peak + line.log1p(exponentials.rest())
 
 
 @program
 def logsumexp_and_state(
-    line: Line, x: Elements, where: Elements | None
+    line: Line, x: Elements, where: Broadcast | None
 ) -> tuple[PerLine, PrecisePerLine, PrecisePerLine]:
     """The peak and the rest spare the gradient two of its three passes. The rounded result could not serve for them."""
     exponentials = line.exponentials(masked(x, where), 1.0, for_log=True)
@@ -65,14 +69,14 @@ def logsumexp_and_state(
 
 @program
 def logsumexp_gradient_from_state(
-    line: Line, x: Elements, where: Elements | None, grad: PerLine, peak: PerLine, rest: PerLine
+    line: Line, x: Elements, where: Broadcast | None, grad: PerLine, peak: PerLine, rest: PerLine
 ) -> Elements:
     x, factor = masked(x, where), grad / (rest.masked_fill(peak == math.inf, math.nan) + 1)
     return (line.exp(x - peak.masked_fill(peak == -math.inf, 0)) * factor).masked_fill(x == -math.inf, 0)
 
 
 @program
-def logsumexp_gradient(line: Line, x: Elements, where: Elements | None, grad: PerLine) -> Elements:
+def logsumexp_gradient(line: Line, x: Elements, where: Broadcast | None, grad: PerLine) -> Elements:
     x = masked(x, where)
     exponentials = line.exponentials(x, 1.0, for_log=False)
     if line.is_differentiated:
@@ -113,13 +117,13 @@ def _mean_of(line: Line, exponentials: Exponentials, direction: Symbol) -> Symbo
 
 
 @program
-def logsumexp_tangent(line: Line, x: Elements, where: Elements | None, direction: Elements) -> PerLine:
+def logsumexp_tangent(line: Line, x: Elements, where: Broadcast | None, direction: Elements) -> PerLine:
     return _mean_of(line, line.exponentials(masked(x, where), 1.0, for_log=False), direction)
 
 
 @program
 def logsumexp_curvature(
-    line: Line, x: Elements, where: Elements | None, grad: PerLine, direction: Elements
+    line: Line, x: Elements, where: Broadcast | None, grad: PerLine, direction: Elements
 ) -> Elements:
     exponentials = line.exponentials(masked(x, where), 1.0, for_log=False)
     deviation = (direction - _mean_of(line, exponentials, direction)).masked_fill(exponentials.power == 0, 0)

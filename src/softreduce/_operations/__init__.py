@@ -1,5 +1,7 @@
 """The operations that backends call. Each takes an engine first, and has it run one or two programs of `_math`."""
 
+from .binary import binary_cross_entropy, binary_cross_entropy_backward
+from .divergences import divergence, divergence_backward
 from .edges import (
     activation_dots,
     activation_sums,
@@ -13,9 +15,9 @@ from .losses import (
     cross_entropy,
     cross_entropy_backward,
     cross_entropy_derivative,
-    loss_from_summaries,
     loss_of_chunk,
-    loss_summary,
+    loss_of_shards,
+    precise_format,
 )
 from .messages import Form, Wanted, message_gradients, reduce_messages, reduce_neighbours
 from .reductions import extreme, extreme_backward, gather, mean_backward, reduce, reduce_backward
@@ -32,4 +34,7 @@ from .softmax import (
     softmax,
     softmax_backward,
     softmax_curvature,
+    weighted_logsumexp,
+    weighted_logsumexp_backward,
 )
+from .tokens import replace_by_token_gradient, token_statistics

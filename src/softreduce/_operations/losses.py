@@ -14,15 +14,23 @@ from .._engine import Engine, RefusedError
 from .._math import cross_entropy as programs
 from .._program import RECORD_FIELDS
 from .._shapes import row_shape
-from .._types import ArrayLike, Data, LossOptions, Partition, Shard
+from .._types import ArrayLike, Data, LossOptions, Partition, Shard, Split
 
 
 def options_of(
     options: LossOptions, classes: int, first: int | None = None, is_grouped: bool = False
 ) -> programs.Options:
-    ignore_index, smoothing, scale, softcap, z_loss = options
+    ignore_index, smoothing, scale, softcap, z_loss, gamma = options
     return programs.Options(
-        ignore_index, classes, scale, first, smoothing or None, softcap or None, z_loss or None, is_grouped
+        ignore_index,
+        classes,
+        scale,
+        first,
+        smoothing or None,
+        softcap or None,
+        z_loss or None,
+        gamma or None,
+        is_grouped,
     )
 
 
@@ -35,7 +43,7 @@ def _weights_of(shard: Shard, weight: Data | None, length: int) -> Data | None:
     return None if weight is None else weight[shard.first : shard.first + length]
 
 
-def _precise(logits: Data) -> str:
+def precise_format(logits: Data) -> str:
     return "float64" if logits.itemsize == 8 else "float32"
 
 
@@ -43,10 +51,10 @@ def _memory_for(
     engine: Engine, like: Data, rows: tuple[int, ...], reduction: str, *, has_state: bool
 ) -> list[Data | None]:
     """Returns the places of a loss's first four results. The last two are parts of the state."""
-    each = engine.empty(like, rows, _precise(like)) if reduction == "none" else None
+    each = engine.empty(like, rows, precise_format(like)) if reduction == "none" else None
     if not has_state:
         return [each, None, None, None]
-    state = engine.empty(like, (RECORD_FIELDS * math.prod(rows) + 1,), _precise(like))
+    state = engine.empty(like, (RECORD_FIELDS * math.prod(rows) + 1,), precise_format(like))
     return [each, None, state[-1:], state]
 
 
@@ -165,7 +173,7 @@ def cross_entropy_derivative(
         return cross_entropy(engine, logits, target, weight, sample_weight, None, axis, reduction, options, "never")[0]
     classes, (ids, probabilities), each = logits.shape[axis], _split(logits, target), None
     if kind == "tangent" and reduction == "none":
-        each = engine.empty(logits, row_shape(logits.shape, axis, None), _precise(logits))
+        each = engine.empty(logits, row_shape(logits.shape, axis, None), precise_format(logits))
     try:
         results = engine.run(
             programs.derivative,
@@ -207,7 +215,7 @@ def loss_of_chunk(
         programs.loss,
         1,
         None,
-        out=[engine.empty(logits, (rows,), _precise(logits)), None, None, None, logits],
+        out=[engine.empty(logits, (rows,), precise_format(logits)), None, None, None, logits],
         logits=logits,
         ids=ids,
         target=probabilities,
@@ -222,49 +230,49 @@ def loss_of_chunk(
     return losses, denominator
 
 
-def loss_summary(
-    engine: Engine, logits: Data, target: Data, weight: Data | None, axis: int, options: LossOptions, shard: Shard
-) -> Data:
-    """Returns `(RECORD_FIELDS, rows)` numbers that stand for these classes of each row. `weight` has all classes."""
-    summary = engine.empty(logits, (RECORD_FIELDS, math.prod(row_shape(logits.shape, axis, None))), _precise(logits))
-    ids, probabilities = _split(logits, target)
-    return engine.run(
-        programs.summary,
-        axis,
-        None,
-        out=[summary],
-        logits=logits,
-        ids=ids,
-        target=probabilities,
-        weight=_weights_of(shard, weight, logits.shape[axis]),
-        options=options_of(options, shard.classes, shard.first),
-    )
-
-
-def loss_from_summaries(
+def loss_of_shards(
     engine: Engine,
-    summaries: Data,
-    ids: Data | None,
+    logits: Data,
+    target: Data,
     weight: Data | None,
     sample_weight: Data | None,
-    classes: int,
+    axis: int,
     reduction: str,
     options: LossOptions,
+    split: Split,
 ) -> tuple[Data, Data]:
-    """Returns the loss, with flat rows, and the whole state, from the stacked `loss_summary` of all shards.
+    """Returns the loss, with flat rows, and the whole state. The ids have been checked, and `weight` has all classes."""
+    (ids, probabilities), (first, classes) = _split(logits, target), split.shard
+    rows = math.prod(row_shape(logits.shape, axis, None))
 
-    `ids` have been checked, and are None for a target of probabilities.
-    """
-    each, total, _, state = engine.run(
-        programs.loss_from_summaries,
-        0,
-        None,
-        out=_memory_for(engine, summaries, summaries.shape[2:], reduction, has_state=True),
-        **{name: summaries[:, field] for field, name in enumerate(("peaks", "rests", "masses", "gaps"))},
-        ids=ids,
-        class_weights=weight if ids is not None and classes else None,
-        sample_weight=sample_weight,
-        options=options_of(options, classes),
-        reduction=reduction,
-    )
-    return total if each is None else each, state
+    def exchange(options: LossOptions, whole: Data | None) -> tuple[Data, Data]:
+        summary = engine.run(
+            programs.summary,
+            axis,
+            None,
+            out=[engine.empty(logits, (RECORD_FIELDS, rows), precise_format(logits))],
+            logits=logits,
+            ids=ids,
+            target=probabilities,
+            weight=_weights_of(split.shard, weight, logits.shape[axis]),
+            whole=whole,
+            options=options_of(options, classes, first),
+        )
+        summaries = split.exchange(summary)
+        each, total, _, state = engine.run(
+            programs.loss_from_summaries,
+            0,
+            None,
+            out=_memory_for(engine, summaries, (rows,), reduction, has_state=True),
+            **{name: summaries[:, field] for field, name in enumerate(("peaks", "rests", "masses", "gaps"))},
+            ids=ids,
+            class_weights=weight if ids is not None and classes else None,
+            sample_weight=sample_weight,
+            options=options_of(options, classes),
+            reduction=reduction,
+        )
+        return total if each is None else each, state
+
+    if programs.has_focal_sums(ids, options_of(options, classes)):
+        return exchange(options, whole=exchange(options._replace(focal_gamma=0.0), whole=None)[1])
+    return exchange(options, whole=None)

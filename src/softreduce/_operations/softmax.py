@@ -1,10 +1,12 @@
 """Softmax, logsumexp and entropy of whole axes or groups. A mask has the shape of `x`, and `scale` multiplies `x`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from .._engine import Engine
 from .._math import entropy as entropies
 from .._math import softmax as softmaxes
+from .._math import weighted_logsumexp as weighted
 from .._types import Data, Partition
 
 
@@ -16,10 +18,12 @@ def softmax(
     axis: int,
     scale: float,
     log: bool,
+    format: str | None = None,
     out: Data | None = None,
 ) -> Data:
     program = softmaxes.log_softmax if log else softmaxes.softmax
-    return engine.run(program, axis, groups, out=None if out is None else [out], x=x, where=mask, scale=scale)
+    memory = None if out is None else [out]
+    return engine.run(program, axis, groups, out=memory, x=x, where=mask, scale=scale, result_format=format)
 
 
 def softmax_backward(
@@ -94,6 +98,27 @@ def logsumexp_curvature(
     engine: Engine, direction: Data, grad: Data, x: Data, mask: Data | None, groups: Partition | None, axis: int
 ) -> Data:
     return engine.run(softmaxes.logsumexp_curvature, axis, groups, x=x, where=mask, grad=grad, direction=direction)
+
+
+def weighted_logsumexp(
+    engine: Engine, x: Data, weight: Data, mask: Data | None, groups: Partition | None, axis: int, is_signed: bool
+) -> tuple[Data, Data]:
+    """Returns the logarithm and the sign. A negative sum gives NaN, unless `is_signed`."""
+    return engine.run(weighted.logsumexp, axis, groups, x=x, weight=weight, where=mask, is_signed=is_signed)
+
+
+def weighted_logsumexp_backward(
+    engine: Engine,
+    grad: Data,
+    x: Data,
+    weight: Data,
+    mask: Data | None,
+    groups: Partition | None,
+    axis: int,
+    wanted: Sequence[bool],
+) -> tuple[Data | None, Data | None]:
+    operands: dict[str, Any] = {"x": x, "weight": weight, "where": mask, "grad": grad}
+    return engine.run(weighted.gradients, axis, groups, **operands, of_x=wanted[0], of_weight=wanted[1])
 
 
 def entropy(engine: Engine, x: Data, mask: Data | None, groups: Partition | None, axis: int, scale: float) -> Data:

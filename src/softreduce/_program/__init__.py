@@ -5,6 +5,7 @@ from .line import Exponentials, Line
 from .program import (
     RECORD_FIELDS,
     AtSource,
+    Broadcast,
     Elements,
     Format,
     Lookup,
@@ -12,6 +13,7 @@ from .program import (
     PerHead,
     PerLine,
     PerPosition,
+    PreciseElements,
     PrecisePerLine,
     Program,
     Record,

@@ -29,6 +29,9 @@ class Exponentials(Protocol):
     def rest(self) -> Symbol:
         """Returns the mass without the peak's own term, which is exactly 1 and would drown the others' digits."""
 
+    def weighted_masses(self, weight: Symbol) -> tuple[Symbol, Symbol]:
+        """Returns `sum(weight * power)` in two parts: over the elements that equal the peak, and over the others."""
+
     def sum_of_gaps(self, weight: Symbol) -> Symbol:
         """Returns `sum(weight * gap)`, in which a weight of 0 adds 0. The weight may be boolean."""
 
@@ -84,11 +87,20 @@ class Line(Protocol):
     def wide(self, x: Value) -> Symbol:
         """Returns `x` in the widest float type that the device has."""
 
+    def is_double(self, x: Symbol) -> bool:
+        """Whether `x` is float64, for a program whose constants depend on the precision."""
+
     def exp(self, x: Symbol, scale: Value = 1.0) -> Symbol:
         """Returns `exp(x * scale)`, which must not overflow."""
 
+    def expm1(self, x: Symbol) -> Symbol:
+        """Returns `exp(x) - 1`, which must not overflow."""
+
+    def log(self, x: Symbol) -> Symbol:
+        """Returns the logarithm of a positive, normal number below half of the largest."""
+
     def log1p(self, x: Symbol) -> Symbol:
-        """Returns `log(1 + x)` for finite `x >= 0`."""
+        """Returns `log(1 + x)` for finite `x > -1`."""
 
     def tanh(self, x: Symbol, scale: Value = 1.0) -> Symbol: ...
 

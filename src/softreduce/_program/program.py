@@ -15,9 +15,12 @@ RECORD_FIELDS = 4
 class Placement(NamedTuple):
     role: Role
     is_precise: bool = False  # A result that stays in float32 for half-precision data.
+    may_repeat: bool = False  # An operand that an engine may give another role, where its strides repeat values.
 
 
 Elements: TypeAlias = Annotated[Symbol, Placement(Role.ELEMENTS)]
+PreciseElements: TypeAlias = Annotated[Symbol, Placement(Role.ELEMENTS, is_precise=True)]
+Broadcast: TypeAlias = Annotated[Symbol, Placement(Role.ELEMENTS, may_repeat=True)]
 PerLine: TypeAlias = Annotated[Symbol, Placement(Role.PER_LINE)]
 PrecisePerLine: TypeAlias = Annotated[Symbol, Placement(Role.PER_LINE, is_precise=True)]
 Record: TypeAlias = Annotated[tuple[Symbol, Symbol, Symbol, Symbol], Placement(Role.RECORD, is_precise=True)]
@@ -31,20 +34,22 @@ PerChannel: TypeAlias = Annotated[Symbol, Placement(Role.PER_CHANNEL)]
 
 
 class Format(NamedTuple):
-    """Stands for an array when a program is traced: the name of its dtype."""
+    """Stands for an array when a program is traced: the name of its dtype, and any role but the declared one."""
 
     name: str
+    role: Role | None = None
 
 
 class Program:
     """Engines call it on symbols, through `trace`, and the plain formulas call `function` on tensors.
 
     An argument without a placement may be a number, which a kernel takes at run time; None, a bool or a string, which
-    are compiled in; or a named tuple of those. The first operand gives the shape of the data and the results' dtype.
-    Among several results, one that is None is not written.
+    are compiled in; or a named tuple of those. The first operand gives the shape of the data, and the results' dtype
+    unless an argument called `result_format` names another. Among several results, one that is None is not written.
 
     Attributes:
         roles: The role of each parameter that is an array.
+        broadcast: The operands that are declared as `Broadcast`.
         numbers: The parameters that a kernel takes at run time, and `switches` all the rest.
         results: The placement of each result. In a graph they are named "result0", "result1" and so on.
         copies_bits: The result holds only values of the first operand, and zeros. So it may have any dtype.
@@ -60,6 +65,7 @@ class Program:
         results = typing.get_args(returned) if self.returns_tuple else [returned]
         self.results = [placement for each in results for placement in _placements(each)]
         self.roles = {name: each.role for name, annotation in annotations.items() for each in _placements(annotation)}
+        self.broadcast = [name for name in self.roles if _placements(annotations[name])[0].may_repeat]
         self.first = next(iter(self.roles))
         others = [name for name in list(annotations)[1:] if name not in self.roles]
         self.numbers = [name for name in others if annotations[name] in (int, float)]
@@ -114,7 +120,7 @@ def _symbol(program: Program, name: str, kind: Any) -> Any:
     if not isinstance(kind, Format):
         fields = zip(_field_names(name, type(kind)), kind, strict=True)
         return type(kind)(*[_symbol(program, *field) for field in fields])
-    role, format = program.roles[name], _stored_as(program, name, kind.name)
+    role, format = kind.role or program.roles[name], _stored_as(program, name, kind.name)
     if role is Role.RECORD:
         return tuple(Symbol(load(Operand(name, role, format, field))) for field in range(RECORD_FIELDS))
     return Symbol(load(Operand(name, role, format)))
@@ -130,7 +136,7 @@ def _stored_as(program: Program, name: str, format: str) -> str:
 def _trace(program: Program, kinds: tuple[tuple[str, Any], ...], tracing: Tracing) -> Graph:
     line = TracedLine(tracing)
     returned = program.function(line, **{name: _symbol(program, name, kind) for name, kind in kinds})
-    like = _stored_as(program, program.first, dict(kinds)[program.first].name)
+    like = dict(kinds).get("result_format") or _stored_as(program, program.first, dict(kinds)[program.first].name)
     outputs = []
     for at, (placement, result) in enumerate(
         zip(program.results, returned if program.returns_tuple else [returned], strict=True)

@@ -51,6 +51,7 @@ class _Exponentials:
         self.peak, self._x, self._scale = fold("max", x), x, as_node(scale, "float64")
         self.gap = (x - shift_of(self.peak)) * scale
         self.power = scaled("exp", x - shift_of(self.peak), scale)
+        self._is_peak = x == shift_of(self.peak)
 
     def _sum(self, kind: str, term: Symbol, companion: Symbol | None = None) -> Symbol:
         return fold(
@@ -60,10 +61,16 @@ class _Exponentials:
     def mass(self, only: Symbol | None = None) -> Symbol:
         return self._sum("powers", self.power if only is None else self.power.where(only, 0))
 
+    def _split(self, at_peak: Symbol, elsewhere: Symbol) -> tuple[Symbol, Symbol]:
+        ties = self._sum("ties", at_peak)
+        return ties, self._sum("other powers", elsewhere.masked_fill(self._is_peak, 0), ties)
+
     def rest(self) -> Symbol:
-        is_peak = self._x == shift_of(self.peak)
-        ties = self._sum("ties", is_peak.to(self._x.dtype))
-        return self._sum("other powers", self.power.masked_fill(is_peak, 0), ties) + (ties - 1).clamp_min(0)
+        ties, others = self._split(self._is_peak.to(self._x.dtype), self.power)
+        return others + (ties - 1).clamp_min(0)
+
+    def weighted_masses(self, weight: Symbol) -> tuple[Symbol, Symbol]:
+        return self._split(weight.where(self._is_peak, 0).to(self._x.dtype), self.power * weight)
 
     def sum_of_gaps(self, weight: Symbol) -> Symbol:
         term = self.gap.where(weight, 0) if weight.dtype == "bool" else (weight * self.gap).where(weight != 0, 0)
@@ -224,8 +231,17 @@ class TracedLine:
     def wide(self, x: Value) -> Symbol:
         return Symbol(as_node(x, "float64"))
 
+    def is_double(self, x: Symbol) -> bool:
+        return x.dtype == "float64"
+
     def exp(self, x: Symbol, scale: Value = 1.0) -> Symbol:
         return scaled("exp", x, scale)
+
+    def expm1(self, x: Symbol) -> Symbol:
+        return Symbol(node("expm1", [x.node], x.dtype))
+
+    def log(self, x: Symbol) -> Symbol:
+        return Symbol(node("log", [x.node], x.dtype))
 
     def log1p(self, x: Symbol) -> Symbol:
         return Symbol(node("log1p", [x.node], x.dtype))

@@ -1,9 +1,10 @@
 """The backend for tensors, as `protocol` describes it."""
 
-from torch import broadcast_to, float32, float64, int64, uint64
+from torch import broadcast_to, float32, float64, int64, uint64, where
 from torch import is_grad_enabled as records_grad
 from torch import promote_types as promote
 
+from .binary import binary_cross_entropy
 from .edges import additive_scores, aggregate, dot_scores
 from .indices import (
     check,
@@ -20,10 +21,11 @@ from .indices import (
     singletons,
     without_empty_groups,
 )
-from .linear import linear_loss, linear_loss_with_grad
+from .linear import linear_divergence, linear_loss, linear_loss_with_grad, linear_statistics
 from .losses import cross_entropy
 from .messages import reduce_messages
 from .operations import entropy, extreme, logsumexp, reduce, softmax, softmax_into
+from .pairs import divergence, weighted_logsumexp
 from .reductions import gather
 from .routing import is_exported, is_plain, is_traced
 from .tensors import (
@@ -40,6 +42,7 @@ from .tensors import (
     device,
     dropout,
     filled,
+    float_type,
     is_contiguous,
     is_sharded,
     is_traced_size,

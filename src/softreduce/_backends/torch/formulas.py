@@ -37,6 +37,7 @@ class Formulas:
         **arguments: Any,
     ) -> Any:
         like, evaluated = arguments[program.first], self.evaluate(program, axis, groups, source, arguments)
+        dtype = like.dtype if arguments.get("result_format") is None else getattr(torch, arguments["result_format"])
         results: list[Tensor | None] = []
         for at, placement in enumerate(program.results):
             if evaluated[at] is None:
@@ -44,7 +45,7 @@ class Formulas:
                 continue
             result = torch.stack(evaluated[at]) if placement.role is Role.RECORD else evaluated[at].contiguous()
             if result.is_floating_point() and not placement.is_precise:
-                result = astype(result, like.dtype)
+                result = astype(result, dtype)
             if out is not None and (memory := out[at]) is not None:
                 memory.view(-1)[: result.numel()].copy_(result.reshape(-1))
                 result = memory
@@ -120,9 +121,11 @@ FORMULAS = Formulas(is_differentiated=True)
 IN_PLACE_OF_KERNELS = Formulas(is_differentiated=False)
 
 
-def softmax(x: Tensor, mask: Tensor | None, groups: Partition | None, axis: int, scale: float, log: bool) -> Tensor:
-    if log or groups is not None or scale != 1 or not is_exported():
-        return _operations.softmax(FORMULAS, x, mask, groups, axis, scale, log)
+def softmax(
+    x: Tensor, mask: Tensor | None, groups: Partition | None, axis: int, scale: float, log: bool, format: str | None
+) -> Tensor:
+    if log or groups is not None or scale != 1 or format is not None or not is_exported():
+        return _operations.softmax(FORMULAS, x, mask, groups, axis, scale, log, format)
     # Runtimes have one fast operator for it.
     is_absent = x == -torch.inf if mask is None else (x == -torch.inf) | ~mask
     logits = x.to(accumulator(x.dtype)).masked_fill(is_absent, -torch.inf)

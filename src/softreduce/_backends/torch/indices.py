@@ -45,6 +45,15 @@ def _are_counts(target: Tensor, is_one_hot: bool) -> Tensor:
     return _in_range(wide, 2, None) if is_one_hot else wide >= 0
 
 
+def _is_binary_label(target: Tensor, ignore: int) -> Tensor:
+    target = admit(target, "target")
+    if target.is_cpu:
+        _errors.check_probabilities(target.clone().numpy(), ignore)
+    else:
+        assert_on_device(_errors.are_probabilities(target, ignore).all(), "target holds a value outside [0, 1]")
+    return (target != ignore).contiguous()
+
+
 def _expand_ptr(ptr: Tensor, length: int) -> Tensor:
     ptr = admit(ptr, "ptr")
     if ptr.is_cpu:
@@ -90,6 +99,12 @@ _CHECKED_COUNTS = _define(
     lambda target, _: target.new_empty(target.shape),
     is_elementwise=True,
 )
+_IS_BINARY_LABEL = _define(
+    "is_binary_label(Tensor target, SymInt ignore) -> Tensor",
+    _is_binary_label,
+    lambda target, _: target.new_empty(target.shape, dtype=torch.bool),
+    is_elementwise=True,
+)
 _EXPAND_PTR = _define(
     "expand_ptr(Tensor ptr, SymInt length) -> Tensor",
     _expand_ptr,
@@ -132,6 +147,13 @@ def checked_counts(target: Tensor, is_one_hot: bool) -> Tensor:
     if is_exported():
         return _failing_unless(_are_counts(target, is_one_hot), target)
     return _CHECKED_COUNTS(target, is_one_hot)
+
+
+def checked_probabilities(target: Tensor, ignore: int) -> Tensor:
+    """Returns floats that lie between 0 and 1, or equal `ignore`."""
+    if is_exported():
+        return target + _failing_unless(_errors.are_probabilities(target, ignore), target.new_zeros(()))
+    return target.where(_IS_BINARY_LABEL(target.detach(), ignore), ignore)
 
 
 def expand_ptr(ptr: Tensor, length: int) -> Tensor:

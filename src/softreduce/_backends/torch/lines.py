@@ -120,6 +120,7 @@ class _Exponentials:
     def __init__(self, line: "TensorLine", x: Value, scale: float, for_log: bool) -> None:
         self._line, folds = line, line.folds
         x = x.masked_fill(x == -math.inf, -math.inf)  # This stops any gradient.
+        self._x = x
         if not for_log:
             self.peak = line.table(folds.extreme(x.tensor.detach(), largest=True))
             self.gap = (x - self.peak.masked_fill(self.peak == -math.inf, 0)) * scale
@@ -140,6 +141,10 @@ class _Exponentials:
 
     def rest(self) -> Value:
         return self._line.sum(self.power - self._is_top.to(self.power.dtype)).masked_fill(self.peak == math.inf, 0)
+
+    def weighted_masses(self, weight: Value) -> tuple[Value, Value]:
+        terms, is_peak = weight * self.power.masked_fill(self._x == math.inf, 1), self._x == self.peak
+        return self._line.sum(terms.where(is_peak, 0)), self._line.sum(terms.masked_fill(is_peak, 0))
 
     def sum_of_gaps(self, weight: Value) -> Value:
         if weight.dtype == torch.bool:
@@ -212,8 +217,17 @@ class TensorLine:
         dtype = widest_float(self.folds.like)
         return x.to(dtype) if isinstance(x, Value) else self.shared(self.folds.like.new_zeros((), dtype=dtype) + x)
 
+    def is_double(self, x: Value) -> bool:
+        return x.dtype == torch.float64
+
     def exp(self, x: Value, scale: float = 1.0) -> Value:
         return (x * scale).apply(torch.exp)
+
+    def expm1(self, x: Value) -> Value:
+        return self.tanh(x, 0.5) * (self.exp(x) + 1) if is_exported() else x.apply(torch.expm1)  # ONNX has none.
+
+    def log(self, x: Value) -> Value:
+        return x.apply(torch.log)
 
     def log1p(self, x: Value) -> Value:
         return x.apply(_log1p_for_onnx if is_exported() else torch.log1p)
@@ -230,7 +244,7 @@ class TensorLine:
 
 def _log1p_for_onnx(x: Tensor) -> Tensor:
     """ONNX has only `log(1 + x)`, which loses the digits of a small `x`. There the series takes over."""
-    small = x.clamp(max=0.02)
+    small = x.clamp(-0.02, 0.02)
     s = small / (small + 2)
     square = s * s
-    return torch.where(x < 0.02, s * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7)))), (x + 1).log())
+    return torch.where(x.abs() < 0.02, s * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7)))), (x + 1).log())

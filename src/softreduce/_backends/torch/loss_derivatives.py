@@ -50,7 +50,7 @@ def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
     if request.kind == "loss":
         wanted = (("gradient", of_logits), ("target gradient", of_target))
         return *[request.ask(kind, grad=upstream) if is_wanted else None for kind, is_wanted in wanted], None, None
-    if request.kind != "gradient" or of_target:
+    if request.kind != "gradient" or of_target or request.options.focal_gamma:
         return derivative.backward_by_formula(ctx, upstream)
     curvature = request.ask("curvature", grad=request.grad, direction=upstream) if of_logits else None
     return curvature, None, request.ask("tangent", direction=upstream) if of_grad else None, None
@@ -62,6 +62,8 @@ def _tangent(arguments: Sequence[Any], _: Tensor, *tangents: Tensor | None) -> T
         return None
     if request.kind == "loss":
         return request.ask("tangent", direction=of_logits)
+    if request.options.focal_gamma:  # No kernel has its curvature.
+        return None
     return add(
         None if of_grad is None else request.ask("gradient", grad=of_grad),
         None if of_logits is None else request.ask("curvature", grad=request.grad, direction=of_logits),

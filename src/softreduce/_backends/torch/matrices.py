@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, float32, float64, where  # noqa: F401
+from torch import Tensor, float32, float64, int64, where  # noqa: F401
 
 from ... import _cpu
 from ..._types import FORMATS

@@ -13,6 +13,8 @@ from ..._types import Partition
 from .gate import FLOATS, IDS, MASKS, fit, length_along, require
 from .tensors import KINDS, accumulator
 
+ResultShapes = tuple[Sequence[int], Sequence[int]]  # The checks of a `ChunkedOperation` also give these.
+
 _NUMBERS = FLOATS | {torch.int64}
 _REDUCTIONS = ("sum", "prod", "mean", "min", "max", "var", "std")
 _OF_MESSAGES = ("sum", "mean", "min", "max", "softmax", "fixed softmax")
@@ -62,6 +64,26 @@ def logsumexp_backward_from_state(grad: Tensor, peak: Tensor, rest: Tensor, *oth
     logsumexp_backward(grad, *others)
     require(peak, "peak", grad.shape)
     require(rest, "rest", grad.shape)
+
+
+def weighted_logsumexp(x: Tensor, weight: Tensor, *rest: Any) -> None:
+    softmax(x, *rest)
+    require(weight, "weight", x.shape)
+
+
+def weighted_logsumexp_backward(grad: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> None:
+    logsumexp_backward(grad, x, *rest)
+    require(weight, "weight", x.shape)
+
+
+def divergence(x: Tensor, y: Tensor, mask: Tensor | None, axis: int, *_: object) -> None:
+    softmax(x, mask, None, axis)
+    require(y, "other", x.shape, [x.dtype])
+
+
+def divergence_backward(grad: Tensor, x: Tensor, y: Tensor, mask: Tensor | None, axis: int, *_: object) -> None:
+    divergence(x, y, mask, axis)
+    _upstream_table(grad, x, None, axis)
 
 
 def gather(values: Tensor, groups: Partition, axis: int) -> None:
@@ -146,27 +168,42 @@ def cross_entropy_derivative(
     require(direction, "the tangent", logits.shape)
 
 
-def linear(
-    hidden: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    target: Tensor,
-    class_weight: Tensor | None,
-    sample_weight: Tensor | None,
-    *_: object,
-) -> None:
+def _linear(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[tuple[int, ...], int]:
+    """Returns the shape of the rows, and the number of classes."""
     if hidden.ndim < 2 or weight.ndim != 2:
         raise ValueError(f"hidden has shape {tuple(hidden.shape)} and linear_weight {tuple(weight.shape)}.")
-    rows, classes = tuple(hidden.shape[:-1]), weight.shape[0]
     require(hidden, "hidden", None)
-    require(weight, "linear_weight", (classes, hidden.shape[-1]))
-    require(bias, "linear_bias", (classes,))
+    require(weight, "linear_weight", (weight.shape[0], hidden.shape[-1]))
+    require(bias, "linear_bias", weight.shape[:1])
+    return tuple(hidden.shape[:-1]), weight.shape[0]
+
+
+def linear_loss(hidden: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> ResultShapes:
+    (rows, classes), (target, class_weight, sample_weight, summed, _) = _linear(hidden, weight, bias), rest
     _loss_companions((*rows, classes), len(rows), rows, target, class_weight, sample_weight)
+    return () if summed else rows, ()
 
 
-def linear_backward(grad: Tensor, hidden: Tensor, *rest: Any) -> None:
-    linear(hidden, *rest)
-    require(grad, "grad", () if rest[5] else hidden.shape[:-1])
+def linear_statistics(hidden: Tensor, weight: Tensor, bias: Tensor | None, target: Tensor, _: object) -> ResultShapes:
+    rows = _linear(hidden, weight, bias)[0]
+    require(target, "target", rows, IDS)
+    return (2, *rows), rows
+
+
+def linear_divergence(*given: Any) -> ResultShapes:
+    (rows, classes), (other_hidden, other_weight, _, sample_weight, summed, _) = _linear(*given[:3]), given[3:]
+    _linear(*given[3:6])
+    require(other_hidden, "other_hidden", (*rows, other_hidden.shape[-1]))
+    require(other_weight, "other_weight", (classes, other_weight.shape[1]))
+    require(sample_weight, "sample_weight", rows)
+    return () if summed else rows, ()
+
+
+def binary_cross_entropy(logits: Tensor, target: Tensor, *rest: Any) -> None:
+    _rows(logits, "logits", None, 0)
+    require(target, "target", logits.shape, KINDS)
+    for name, each in zip(("pos_weight", "weight", "sample_weight"), rest, strict=False):
+        require(each, name, logits.shape)
 
 
 def _ends(values: Tensor, source: Partition, groups: Partition, edges: int | None) -> None:

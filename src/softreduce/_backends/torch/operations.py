@@ -21,8 +21,9 @@ def softmax(
     groups: Partition | None = None,
     scale: float = 1.0,
     log: bool = False,
+    format: str | None = None,
 ) -> Tensor:
-    return softmaxes.softmax(x, mask, groups, axis, scale, log)
+    return softmaxes.softmax(x, mask, groups, axis, scale, log, format)
 
 
 def softmax_into(out: Tensor, x: Tensor, axis: int, *, mask: Tensor | None, scale: float, log: bool) -> None:
@@ -30,7 +31,7 @@ def softmax_into(out: Tensor, x: Tensor, axis: int, *, mask: Tensor | None, scal
     if is_traced(x) or not (are_plain and is_dense_memory(out)) or engine_name(x) != CPU_ENGINE:
         out.copy_(softmax(x, axis, mask=mask, scale=scale, log=log))
         return
-    x, mask, *_ = softmaxes.softmax.admitted((x, mask, None, axis, scale, log))
+    x, mask, *_ = softmaxes.softmax.admitted((x, mask, None, axis, scale, log, None))
     if _cpu.can_write_into(out, x):
         torch.autograd.graph.increment_version(out)
         _operations.softmax(_cpu, x, mask, groups=None, axis=axis, scale=scale, log=log, out=out)

@@ -31,7 +31,8 @@ _SPELLED_OUT = {
     "LossOptions": "SymInt ignore_index, float smoothing, float scale, float softcap, float z_loss",
 }
 _FIELDS = 5  # Of each.
-# Each partition's `sort` follows all other parameters, so that a call stored without it still fits.
+# These follow all other parameters, so that a call that was stored without them still fits.
+_FOCAL = "float focal_gamma=0.0"
 _SORT = ("Tensor? {0}_checked=None", "Tensor? {0}_order=None", "Tensor? {0}_starts=None")
 
 
@@ -41,7 +42,7 @@ class Primitive:
     Args:
         name: The function's name in `_operations`, and the operator's in `torch.ops.softreduce`.
         parameters: The operator's parameters, where the types `Groups` and `LossOptions` may also appear. Tensors
-            come first, and the first of them chooses the engine.
+            come first, and the first of them chooses the engine. A later addition comes last, and defaults to None.
         check: Takes the arguments, and raises unless their shapes and dtypes agree.
         outputs: The number of results. Only the first is differentiable.
         kernel: Takes an engine and the arguments, for an operation that is not in `_operations`.
@@ -62,7 +63,7 @@ class Primitive:
         name: str,
         parameters: str,
         *,
-        check: Callable[..., None],
+        check: Callable[..., object],
         fake: Callable[..., Any],
         formula: Callable[..., Any] | None = None,
         outputs: int = 1,
@@ -79,11 +80,12 @@ class Primitive:
         self.on_cpu = functools.partial(self.kernel, _cpu)
         self.tangent, self.batched = tangent, batched
         declared = [parameter.split() for parameter in parameters.split(",")]
-        self.types, self.names = [kind for kind, _ in declared], [label for _, label in declared]
+        self.types, self.names = [kind for kind, _ in declared], [label.removesuffix("=None") for _, label in declared]
         self.tensors = [at for at, kind in enumerate(self.types) if kind.startswith("Tensor")]
         self.partitions = [at for at, kind in enumerate(self.types) if kind == "Groups"]
         self.folded = [at for at in self.partitions if folds_groups and self.names[at] == "groups"]
         parts = [_SPELLED_OUT.get(kind, kind + " {0}").format(label) for kind, label in declared]
+        parts += [_FOCAL] * self.types.count("LossOptions")
         spelled = ", ".join(parts + [each.format(self.names[at]) for at in self.partitions for each in _SORT])
         LIBRARY.define(f"{name}({spelled}) -> ({', '.join(['Tensor'] * outputs)})", tags=[torch.Tag.pt2_compliant_tag])
         self.operator = getattr(torch.ops.softreduce, name).default
@@ -228,11 +230,13 @@ class Primitive:
         flat: list[Any] = []
         for kind, value in zip(self.types, arguments, strict=True):
             if kind != "Groups":
-                flat.extend(value if kind == "LossOptions" else [value])
+                flat.extend(value[:_FIELDS] if kind == "LossOptions" else [value])
             elif value is None:
                 flat.extend([None, None, 0, 0, ""])
             else:
                 flat.extend([value.index, value.ptr, value.size, value.length, value.name])
+        if "LossOptions" in self.types:
+            flat.append(arguments[self.types.index("LossOptions")].focal_gamma)
         for at in self.partitions:
             flat.extend(self._sort_at(at, arguments) or [None] * len(_SORT))
         return flat
@@ -252,16 +256,19 @@ class Primitive:
         arguments: list[Any] = []
         for kind in self.types:
             if kind not in _SPELLED_OUT:
-                arguments.append(next(values))
+                arguments.append(next(values, None))  # The dispatcher drops trailing defaults.
                 continue
             fields = [*islice(values, _FIELDS)]
             if kind == "LossOptions":
                 arguments.append(LossOptions(*fields))
             else:
                 arguments.append(None if fields[0] is None and fields[1] is None else Unmeasured(*fields))
+        if "LossOptions" in self.types:
+            at = self.types.index("LossOptions")
+            arguments[at] = arguments[at]._replace(focal_gamma=next(values, 0.0))
         self.check(*arguments)
         for at in self.partitions:
-            sort = [next(values, None) for _ in _SORT]  # The dispatcher drops trailing defaults.
+            sort = [next(values, None) for _ in _SORT]
             if (groups := arguments[at]) is not None:  # Its sizes are settled now.
                 arguments[at] = Partition(groups.index, groups.ptr, groups.size, groups.length, groups.name)
                 if all(each is not None for each in sort):

@@ -1,7 +1,6 @@
 """The parts of a loss on DTensors. Ranks exchange a few numbers for each row, and never logits."""
 
-import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -13,9 +12,10 @@ from torch.distributed.tensor import Shard as Sharded
 
 from ... import _operations
 from ..._shapes import ceil_div, row_shape
-from ..._types import Head, LossOptions, Shard
-from ..projection import Split, mean_factor
+from ..._types import Head, Linear, LossOptions, Shard, Split
+from ..heads import mean_factor
 from . import linear, operands
+from .chunked import ChunkedOperation, engine_for_parts
 from .gate import admit, require
 from .operator import autograd_function
 
@@ -75,8 +75,14 @@ class Layout:
 
     def linear_cross_entropy(self, head: Head[Tensor], reduction: str, options: LossOptions) -> DTensor:
         """Returns the whole loss, from this rank's parts of the tensors."""
-        loss, denominator, *_ = _linear_loss(*linear.arguments_of(head, reduction != "none", options), self, _project)
-        return self._conclude(loss, denominator, reduction)
+        summed = reduction != "none"
+        arguments = linear.LOSS.arguments(*head, summed, options, summed=summed)
+        return self._conclude(*_LOSS(self, arguments), reduction)
+
+    def linear_statistics(self, head: Linear[Tensor], target: Tensor, options: LossOptions) -> list[DTensor]:
+        """Returns the log-probability, the entropy and the best class of all rows."""
+        floats, best = _STATISTICS(self, linear.STATISTICS.arguments(*head, target, options, summed=False))
+        return [self.whole(each, self.row_axes) for each in (floats[0], floats[1], best)]
 
     def _conclude(self, loss: Tensor, denominator: Tensor, reduction: str) -> DTensor:
         """Returns the loss of all rows, from this rank's losses or their sum."""
@@ -111,15 +117,9 @@ class _RowLosses(torch.autograd.Function):
     def forward(ctx: Any, logits: Tensor, layout: Layout, summed: bool, options: LossOptions, *companions: Any) -> Any:
         axis, shard = layout.class_axis, layout.split.shard
         ctx.shape, saved = logits.shape, (logits, *companions)
-        logits, target, weight, sample_weight = _admitted(logits.shape, axis, shard, *saved)
-        engine, reduction = linear.engine_for_parts(logits), "sum" if summed else "none"
-        summaries = layout.split.exchange(
-            _operations.loss_summary(engine, logits, target, weight, axis, options, shard)
-        )
-        ids = None if target.ndim == logits.ndim else target
-        loss, state = _operations.loss_from_summaries(
-            engine, summaries, ids, weight, sample_weight, shard.classes, reduction, options
-        )
+        admitted, reduction = _admitted(logits.shape, axis, shard, *saved), "sum" if summed else "none"
+        settings: dict[str, Any] = {"axis": axis, "reduction": reduction, "options": options, "split": layout.split}
+        loss, state = _operations.loss_of_shards(engine_for_parts(logits), *admitted, **settings)
         ctx.save_for_backward(state, *saved)
         ctx.options = (None, axis, reduction, options, shard)
         return loss if summed else loss.view([logits.shape[k] for k in layout.row_axes]), state[-1].clone()
@@ -131,7 +131,7 @@ class _RowLosses(torch.autograd.Function):
         grad, saved = admit(grad, "grad"), _admitted(ctx.shape, axis, shard, *saved)
         require(grad, "grad", row_shape(ctx.shape, axis, None) if reduction == "none" else ())
         gradient = _operations.cross_entropy_backward(
-            linear.engine_for_parts(grad), grad, admit(state, "state"), *saved, *ctx.options
+            engine_for_parts(grad), grad, admit(state, "state"), *saved, *ctx.options
         )
         return gradient, *[None] * 6
 
@@ -148,42 +148,49 @@ def _admitted(
     return [logits, target, weight, sample_weight]
 
 
-def _admitted_head(layout: Layout, arguments: Sequence[Any]) -> list[Any]:
-    """Returns the arguments of `linear.forward` as an engine may see them."""
-    admitted = [admit(x, "an argument") if isinstance(x, Tensor) else x for x in arguments]
-    head = Head(*admitted[:6])
+class _OnShards:
+    """An operation on a linear head whose classes, or rows, are divided among ranks. `check` takes its operands."""
+
+    def __init__(self, operation: ChunkedOperation, check: Callable[..., object]) -> None:
+        self._operation, self._check = operation, check
+        constants = len(operation.forward.names) - len(Linear._fields) + 2  # With the layout and the kernel.
+        gradients = once_differentiable(lambda ctx, grad: self._gradients(ctx, grad))
+        self._apply = autograd_function(f"sharded_{operation.forward.name}", self._save, gradients, constants)
+
+    def __call__(self, layout: Layout, arguments: Sequence[Any]) -> tuple[Tensor, Tensor]:
+        return self._apply(*arguments, layout, self._forward)[:2]
+
+    def _admitted(self, layout: Layout, arguments: Sequence[Any]) -> list[Any]:
+        admitted = [admit(x, "an argument") if isinstance(x, Tensor) else x for x in arguments]
+        self._check(layout, *admitted[:-2])
+        return admitted
+
+    def _forward(self, *arguments: Any) -> Any:
+        engine, layout = engine_for_parts(arguments[0]), arguments[-1]
+        return self._operation.run_forward(engine, *self._admitted(layout, arguments[:-1]), split=layout.split)
+
+    def _save(self, ctx: Any, arguments: Sequence[Any], results: tuple[Tensor, ...]) -> None:
+        self._operation.save(ctx, arguments[:-1], results)
+        ctx.layout = arguments[-1]
+
+    def _gradients(self, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        layout = ctx.layout
+
+        def recompute(grad: Tensor, *arguments: Any) -> Any:
+            admitted = admit(grad, "grad"), *self._admitted(layout, arguments)
+            return self._operation.run_backward(engine_for_parts(grad), *admitted, split=layout.split)
+
+        # Hidden is shared by the ranks that divide the classes, and the head by those that divide the rows.
+        sharers = (layout.class_groups, layout.row_groups, layout.row_groups)
+        pairs = zip(self._operation.gradients(ctx, grad, recompute), sharers, strict=True)
+        return tuple(each if each is None else _summed(each, groups) for each, groups in pairs)
+
+
+def _check_loss(layout: Layout, *given: Any) -> None:
+    head = Head(*given[:6])
     require(head.class_weight, "weight", (layout.split.shard.classes,))  # All classes, unlike the head.
-    operands.linear(*head._replace(class_weight=None))
-    return admitted
+    operands.linear_loss(*head._replace(class_weight=None), *given[6:])
 
 
-def _project(*arguments: Any) -> Any:
-    layout = arguments[-1]
-    return linear.forward(
-        linear.engine_for_parts(arguments[0]), *_admitted_head(layout, arguments[:-1]), split=layout.split
-    )
-
-
-def _project_again(layout: Layout, grad: Tensor, *arguments: Any) -> Any:
-    return linear.backward(
-        linear.engine_for_parts(grad), admit(grad, "grad"), *_admitted_head(layout, arguments), split=layout.split
-    )
-
-
-def _save_linear(ctx: Any, arguments: Sequence[Any], results: tuple[Tensor, ...]) -> None:
-    linear.save(ctx, arguments[:-1], results)
-    ctx.layout = arguments[-1]
-
-
-@once_differentiable
-def _linear_gradient(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    layout = ctx.layout
-    gradients = linear.gradient(ctx, grad, functools.partial(_project_again, layout))
-    # Hidden is shared by the ranks that divide the classes, and the head by those that divide the rows.
-    sharers = (layout.class_groups, layout.row_groups, layout.row_groups)
-    return tuple(
-        each if each is None else _summed(each, groups) for each, groups in zip(gradients, sharers, strict=True)
-    )
-
-
-_linear_loss = autograd_function("sharded_linear_cross_entropy", _save_linear, _linear_gradient, constants=9)
+_LOSS = _OnShards(linear.LOSS, _check_loss)
+_STATISTICS = _OnShards(linear.STATISTICS, lambda _, *given: operands.linear_statistics(*given))

@@ -39,7 +39,7 @@ def _softmax_backward_tangent(arguments: Sequence[Any], _: Tensor, of_grad: Tens
 
 def _save_softmax(ctx: Any, arguments: Sequence[Any], y: Tensor) -> None:
     ctx.save_for_backward(y)
-    ctx.options = arguments[2:]
+    ctx.options = arguments[2:-1]
 
 
 log_softmax_tangent = Primitive(
@@ -65,13 +65,13 @@ softmax_backward: Primitive = Primitive(
 )
 softmax = Primitive(
     "softmax",
-    f"{_OF_INPUT}, float scale, bool log",
+    f"{_OF_INPUT}, float scale, bool log, str? format=None",
     check=operands.softmax,
     formula=formulas.softmax,
-    fake=like,
+    fake=lambda x, *rest: x.new_empty(x.shape, dtype=rest[-1] and getattr(torch, rest[-1])),
     save=_save_softmax,
     backward=lambda ctx, grad: (softmax_backward(grad, *saved_arguments(ctx)),),
-    tangent=lambda arguments, y, of_x: _softmax_tangent(of_x, y, *arguments[2:]),
+    tangent=lambda arguments, y, of_x: _softmax_tangent(of_x, y, *arguments[2:-1]),
 )
 
 

@@ -98,6 +98,12 @@ def default_float() -> torch.dtype:
     return torch.get_default_dtype()
 
 
+def float_type(dtype: object) -> torch.dtype:
+    if not isinstance(dtype, torch.dtype) or dtype not in FLOATS:
+        raise TypeError(f"dtype is {dtype!r}, but for a tensor it must be a float type of PyTorch of 16 to 64 bits.")
+    return dtype
+
+
 def accumulator(dtype: torch.dtype) -> torch.dtype:
     """Returns the dtype in which floats of `dtype` are computed."""
     return torch.float64 if dtype is torch.float64 else torch.float32

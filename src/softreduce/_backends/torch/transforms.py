@@ -143,12 +143,17 @@ def _under_vmap(primitive: Primitive, arguments: list[Any], transform: Transform
     return None if results is None else _each(transform.batch, results)
 
 
-def on_a_new_axis(primitive: Primitive, arguments: list[Any], batched: set[int], size: int) -> Any:
-    """The rule for `vmap` where all tensors share the axes before `axis`. Those in `batched` have the new one first."""
-    if "axis" not in primitive.names:
-        return None
+def with_batch_axis(primitive: Primitive, arguments: list[Any], batched: set[int], size: int) -> list[Any]:
+    """Gives all tensors the first axis of those in `batched`."""
     for at in primitive.tensors:
         if at not in batched and arguments[at] is not None:
             arguments[at] = torch.broadcast_to(arguments[at], (size, *arguments[at].shape))
+    return arguments
+
+
+def on_a_new_axis(primitive: Primitive, arguments: list[Any], batched: set[int], size: int) -> Any:
+    """The rule for `vmap` where all tensors share the axes before `axis`."""
+    if "axis" not in primitive.names:
+        return None
     arguments[primitive.names.index("axis")] += 1
-    return primitive(*arguments)
+    return primitive(*with_batch_axis(primitive, arguments, batched, size))

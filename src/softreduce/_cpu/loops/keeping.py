@@ -5,7 +5,7 @@ import functools
 from ..._program import Graph, Level, Node, ancestors
 from ..jit.builder import bits_of
 
-_COSTLY = ("exp", "tanh", "log1p")
+_COSTLY = ("exp", "expm1", "log", "log1p", "tanh")
 
 
 def is_per_line(node: Node) -> bool:

@@ -69,7 +69,7 @@ def merge_hubs(graph: Graph, call: Call, hubs: Hubs, operands: Named, like: Arra
 
 @functools.cache
 def _ends_in_logarithm(graph: Graph) -> bool:
-    return not graph.element_outputs and any(each.op == "log1p" for each in graph.nodes)
+    return not graph.element_outputs and any(each.op in ("log", "log1p") for each in graph.nodes)
 
 
 class Sweep:

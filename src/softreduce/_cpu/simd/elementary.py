@@ -1,4 +1,4 @@
-"""exp, log1p and tanh on vectors, each within about ten units in the last place."""
+"""Exponentials, logarithms and tanh on vectors, each within about ten units in the last place."""
 
 import math
 from collections.abc import Sequence
@@ -53,19 +53,31 @@ def exp(x: Value, scale: Value) -> Value:
     return _fma(power, excess, power)
 
 
+def expm1(x: Value, scale: Value | float = 1.0) -> Value:
+    power, excess = _exp_parts(x, x.code.convert(scale, "float64"))
+    return _fma(power, excess, power - 1)
+
+
 def tanh(x: Value, scale: Value) -> Value:
     """Returns `tanh(x * scale)`."""
-    power, excess = _exp_parts(-x.intrinsic("fabs"), 2 * scale)
-    expm1 = _fma(power, excess, power - 1)
-    return (expm1 / (expm1 + 2)).intrinsic("copysign", x)
+    change = expm1(-x.intrinsic("fabs"), 2 * scale)
+    return (change / (change + 2)).intrinsic("copysign", x)
 
 
-def log1p(x: Value) -> Value:
-    """Returns `log(1 + x)` for finite `x >= 0`, and NaN for NaN."""
+def _log_of_sum(x: Value, offset: int) -> Value:
+    """Returns `log(x + offset)` for an offset of 0 or 1, and NaN for NaN."""
     mantissa_bits, bias = _MANTISSA_BITS_AND_BIAS[x.dtype]
-    biased = ((x + 1) * math.sqrt(2)).bitcast() >> mantissa_bits
+    biased = ((x + 1 if offset else x) * math.sqrt(2)).bitcast() >> mantissa_bits
     shrink = ((2 * bias - biased) << mantissa_bits).bitcast()
-    near = _fma(x, shrink, shrink - 1)  # (1 + x) / 2**exponent - 1, and exactly x where x is small
+    near = _fma(x, shrink, shrink - 1 if offset else -1)  # (x + offset) / 2**exponent - 1, with one rounding
     s = near / (near + 2)
     exponent = (biased - bias).to("int32").to(x.dtype)  # AVX2 cannot convert int64.
     return _fma(exponent, _LN_2, s * _polynomial(s * s, _LOG[x.dtype]))
+
+
+def log(x: Value) -> Value:
+    return _log_of_sum(x, 0)
+
+
+def log1p(x: Value) -> Value:
+    return _log_of_sum(x, 1)

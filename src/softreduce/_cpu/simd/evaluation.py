@@ -27,9 +27,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "maximum": Value.maximum,
     "where": Value.select,
     "bitcast": Value.bitcast,
-    "exp": elementary.exp,
-    "log1p": elementary.log1p,
-    "tanh": elementary.tanh,
+    **{name: getattr(elementary, name) for name in ("exp", "expm1", "log", "log1p", "tanh")},
 }
 
 

@@ -1,4 +1,4 @@
-"""The programs of cross-entropy. `rows` has the loss of one row, and `slopes` its derivatives."""
+"""The programs of cross-entropy. `rows` has one row's loss, `slopes` its derivatives, and `focal` its damping."""
 
 from typing import Literal
 
@@ -15,7 +15,19 @@ from ..._program import (
     merge_exponentials,
     program,
 )
-from .rows import Options, Row, conclude, finite_if_unused, reduced, row_counts, share_of, smoothed, summarise, times
+from .rows import (
+    Options,
+    Row,
+    conclude,
+    finite_if_unused,
+    has_focal_sums,
+    reduced,
+    row_counts,
+    share_of,
+    smoothed,
+    summarise,
+    times,
+)
 from .slopes import Labels, bend_of, curvature_of, slopes_of, target_slopes_of
 
 _BAD_ID = "target holds a value that is neither a class id nor ignore_index"
@@ -129,10 +141,11 @@ def summary(
     ids: PerLine | None,
     target: Elements | None,
     weight: PerPosition | None,
+    whole: Record | None,
     options: Options,
 ) -> Record:
     """Returns what stands for one shard's classes of a row."""
-    return summarise(line, logits, ids, target, weight, options)
+    return summarise(line, logits, ids, target, weight, options, whole)
 
 
 @program(refusal=_BAD_ID)
@@ -151,7 +164,8 @@ def loss_from_summaries(
     """Runs along the shards, and gives the results of `loss` for a gradient that comes later."""
     scale = 1.0 if options.softcap is not None else options.scale
     peak, rest, drops = merge_exponentials(line, peaks, rests, scale)
-    row = Row(peak, rest, line.sum(masses), line.sum(gaps + times(line, masses, drops)))
+    gaps = gaps if has_focal_sums(ids, options) else gaps + times(line, masses, drops)
+    row = Row(peak, rest, line.sum(masses), line.sum(gaps))
     losses, record = conclude(line, row, ids, class_weights, sample_weight, options)
     denominator = line.total(record[0])
     return *reduced(line, losses, denominator, reduction), denominator, record

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from ..._program import Line, Symbol
 from ..softmax import log_mass
+from .focal import focus_of
 
 
 class Options(NamedTuple):
@@ -22,6 +23,7 @@ class Options(NamedTuple):
     smoothing: float | None = None
     softcap: float | None = None
     z_loss: float | None = None
+    focal_gamma: float | None = None
     needs_mass: bool = False  # A row with no target mass does not count.
 
 
@@ -29,7 +31,10 @@ Fields: TypeAlias = tuple[Symbol, Symbol, Symbol, Symbol]  # Of a record, which 
 
 
 class Row(NamedTuple):
-    """All that the loss needs of a row of logits."""
+    """All that the loss needs of a row of logits.
+
+    For a focal loss that is not one-hot, the mass is that of `q * steepness`, and the gaps are the loss, negated.
+    """
 
     peak: Symbol
     rest: Symbol
@@ -66,6 +71,11 @@ def is_one_hot(ids: object, options: Options) -> bool:
     return ids is not None and options.smoothing is None
 
 
+def has_focal_sums(ids: object, options: Options) -> bool:
+    """Whether a row's sums depend on the peak and the rest of the whole row."""
+    return options.focal_gamma is not None and not is_one_hot(ids, options)
+
+
 def is_kept(ids: Symbol, options: Options) -> Symbol:
     return ids != options.ignore_index
 
@@ -97,13 +107,30 @@ def logsumexp_of(peak: Symbol, logarithm: Symbol, options: Options) -> Symbol:
 
 
 def summarise(
-    line: Line, logits: Symbol, ids: Symbol | None, target: Symbol | None, weight: Symbol | None, options: Options
+    line: Line,
+    logits: Symbol,
+    ids: Symbol | None,
+    target: Symbol | None,
+    weight: Symbol | None,
+    options: Options,
+    whole: Fields | None = None,
 ) -> Row:
+    """A shard's focal sums need the record of the `whole` row."""
     z, scale = capped(line, logits, options)
     exponentials = line.exponentials(z, scale, for_log=True)
     if not is_one_hot(ids, options):
         q = smoothed(line, ids, target, weight, z, options)
-        return Row(exponentials.peak, exponentials.rest(), line.sum(q), exponentials.sum_of_gaps(q))
+        if options.focal_gamma is None:
+            return Row(exponentials.peak, exponentials.rest(), line.sum(q), exponentials.sum_of_gaps(q))
+        peak, rest, gap, power = exponentials.peak, exponentials.rest(), exponentials.gap, exponentials.power
+        if whole is not None:
+            peak, rest = whole[1:3]
+            shifted = z - peak.masked_fill(peak == -math.inf, 0)
+            gap, power = shifted * scale, line.exp(shifted, scale)
+        surprisal = log_mass(line, peak, rest) - gap.masked_fill((q == 0) & (gap == -math.inf), 0)
+        damping, steepness = focus_of(line, power, rest, surprisal, options.focal_gamma)
+        mass, loss = line.sum(times(line, q, steepness)), line.sum(times(line, q, damping * surprisal))
+        return Row(exponentials.peak, exponentials.rest(), mass, -loss)
     assert ids is not None
     is_class = is_at_class(line, ids, options)
     gap = exponentials.sum_of_gaps(is_class)
@@ -128,7 +155,12 @@ def conclude(
     """
     share, logarithm = share_of(line, row.mass, ids, class_weights, options), log_mass(line, row.peak, row.rest)
     if is_one_hot(ids, options):
-        loss = times(line, share, logarithm - row.gaps)
+        loss = logarithm - row.gaps
+        if options.focal_gamma is not None:
+            loss = loss * focus_of(line, line.exp(row.gaps), row.rest, loss, options.focal_gamma).damping
+        loss = times(line, share, loss)
+    elif options.focal_gamma is not None:
+        loss = 0 - row.gaps
     else:
         loss = times(line, row.mass, logarithm) - row.gaps
     if options.z_loss is not None:

@@ -1,4 +1,4 @@
-"""Trains Hugging Face causal language models without ever holding their logits."""
+"""Trains Hugging Face language models without ever holding their logits."""
 
 from typing import TypeVar
 
@@ -21,13 +21,14 @@ def fuse(model: Model) -> Model:
     call that cannot be fused runs as it would in the stock model, and warns once.
 
     Args:
-        model: A causal language model, or a wrapper of one from PEFT, `torch.compile`, DDP or accelerate.
+        model: A causal, masked or encoder-decoder language model, or a wrapper of one from PEFT, `torch.compile`, DDP
+            or accelerate.
 
     Returns:
         `model`, which is changed in place.
 
     Raises:
-        ValueError: The loss is not the causal cross-entropy of a linear head with a scale and a softcap. The model
+        ValueError: The loss is not the cross-entropy of a linear head with a bias, a scale and a softcap. The model
             is left as it was.
     """
     *wrappers, inner = unwrap(model)

@@ -28,7 +28,7 @@ class Call:
         if not self.projections:
             return "its head did not run on plain tensors, or ran in code that was compiled before fusing"
         if any(each.results or not each.has_fused_loss for each in self.projections):
-            return "it changes its logits by more than a scale and a softcap, or reads them outside its loss"
+            return "it changes its logits by more than a bias, a scale and a softcap, or reads them outside its loss"
         return None
 
 

@@ -1,6 +1,6 @@
 """Logits that are computed only if the model needs more of them than their cross-entropy.
 
-The model's own code runs on a `DeferredLogits`. Scales, a tanh, casts and flattening are only noted, and a
+The model's own code runs on a `DeferredLogits`. A bias, scales, a tanh, casts and flattening are only noted, and a
 cross-entropy becomes `linear_cross_entropy`. Any other use computes the real logits, so the result is the stock one
 whatever the model does with them, and however its configuration changes.
 """
@@ -56,17 +56,27 @@ class Projection:
 
 
 class Form(NamedTuple):
-    """The logits as a function of the head's result `z`: `scale * z`, or `softcap * tanh(scale * z / softcap)`."""
+    """The logits are `scale * z`, or `softcap * tanh(scale * z / softcap)`, with `z` the head's result plus `bias`."""
 
     shape: torch.Size
     dtype: torch.dtype
     device: torch.device
     scale: float = 1.0
     softcap: float | None = None
+    bias: Tensor | None = None
 
     def times(self, factor: float) -> "Form":
         softcap = None if self.softcap is None else self.softcap * factor
         return self._replace(scale=self.scale * factor, softcap=softcap)
+
+    def plus(self, term: Any) -> "Form | None":
+        """Returns None unless the term has one value for each class, as BART's `final_logits_bias` does."""
+        if type(term) not in (Tensor, torch.nn.Parameter) or self.softcap is not None or self.bias is not None:
+            return None
+        fits = 0 < term.ndim <= len(self.shape) and term.numel() == term.shape[-1] == self.shape[-1]
+        if not (fits and term.is_floating_point() and term.device == self.device):
+            return None
+        return self._replace(bias=term.reshape(-1) / self.scale, dtype=torch.promote_types(self.dtype, term.dtype))
 
 
 class DeferredLogits:
@@ -103,6 +113,9 @@ class DeferredLogits:
 
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
+
+    def __add__(self, term: Any) -> Any:
+        return self.apply(self.form.plus(term), "__add__", term)
 
     def __mul__(self, factor: Any) -> Any:
         return self.apply(self.form.times(factor) if _is_scale(factor) else None, "__mul__", factor)
@@ -161,7 +174,7 @@ def _computing(method: str) -> Callable[..., Any]:
 
 # Python looks operators up on the class, where `__getattr__` does not answer.
 for _name in (
-    *("add", "radd", "iadd", "sub", "rsub", "isub", "imul", "rtruediv", "itruediv", "neg", "pos", "abs"),
+    *("radd", "iadd", "sub", "rsub", "isub", "imul", "rtruediv", "itruediv", "neg", "pos", "abs"),
     *("pow", "rpow", "ipow", "mod", "rmod", "floordiv", "rfloordiv", "matmul", "rmatmul"),
     *("eq", "ne", "lt", "le", "gt", "ge", "getitem", "setitem", "len", "iter", "bool"),
 ):
@@ -189,7 +202,6 @@ def _is_plain_cross_entropy(
     return (
         isinstance(logits, DeferredLogits)
         and logits.projection.can_defer()
-        and logits.dtype in (torch.float32, torch.float64)
         and type(target) is Tensor
         and target.dtype == torch.int64
         and len(logits.shape) == 2
@@ -206,13 +218,15 @@ def _fused_cross_entropy(
 ) -> Tensor:
     projection = logits.projection
     projection.has_fused_loss = True
-    target = target.to(projection.hidden.device)
+    target, bias = target.to(projection.hidden.device), projection.bias
+    if (added := logits.form.bias) is not None:
+        bias = added.to(target.device) if bias is None else bias + added.to(target.device)
     with projection.autocast():
         loss = linear_cross_entropy(
             projection.hidden.reshape(-1, projection.hidden.shape[-1]),
             projection.weight,
             target,
-            linear_bias=projection.bias,
+            linear_bias=bias,
             ignore_index=ignore_index,
             reduction=reduction,
             temperature=1 / logits.form.scale,
@@ -220,4 +234,5 @@ def _fused_cross_entropy(
         )
     if reduction == "mean":  # The mean of no tokens is NaN in torch, and 0 in `linear_cross_entropy`.
         loss = loss.masked_fill((target == ignore_index).all(), math.nan)
-    return loss.to(logits.device, logits.dtype)
+    is_widened = logits.dtype.itemsize == 2 and torch.is_autocast_enabled(logits.device.type)
+    return loss.to(logits.device, torch.float32 if is_widened else logits.dtype)

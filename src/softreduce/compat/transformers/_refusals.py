@@ -20,8 +20,8 @@ def reason_to_refuse(model: Any, wrappers: list[Any]) -> str | None:
         return "it is neither a Hugging Face model nor a known wrapper of one"
     if reason := obstacle_in_head(model):
         return reason
-    if getattr(model.loss_function, "__name__", None) != "ForCausalLMLoss" or model.config.is_encoder_decoder:
-        return "its loss is not the causal language-model loss"
+    if getattr(model.loss_function, "__name__", None) not in ("ForCausalLMLoss", "ForMaskedLMLoss"):
+        return "its loss is not that of a language model"
     if any(
         config.peft_type == "CPT" for wrapper in wrappers for config in getattr(wrapper, "peft_config", {}).values()
     ):

@@ -1,0 +1,68 @@
+"""The primitives that reduce two tensors along lines, and give both a gradient: divergences and weighted logsumexp."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from ... import _operations
+from ..._engine import Engine
+from . import operands
+from .operator import Primitive, saved_arguments
+from .rules import like, per_group, with_length
+
+
+def gradients_of_pair(name: str, parameters: str, check: Callable[..., None], options: int | None = None) -> Any:
+    """Returns the backward rule of the primitive `name`, whose first two arguments have one shape.
+
+    Its gradients take its `parameters`, which are the first `options` of the primitive's, or all. One that is not wanted
+    has no rows along the axis, and keeps the others for `vmap`.
+    """
+    compute = getattr(_operations, f"{name}_backward")
+
+    def completed(gradients: Any, arguments: Any) -> tuple[Tensor, ...]:
+        x, axis = arguments[1], arguments[primitive.names.index("axis")]
+        return tuple(with_length(x, axis, 0) if each is None else each for each in gradients)
+
+    def kernel(engine: Engine, *arguments: Any) -> tuple[Tensor, ...]:
+        return completed(compute(engine, *arguments), arguments)
+
+    def fake(*arguments: Any) -> tuple[Tensor, ...]:
+        return completed([like(arguments[1]) if is_wanted else None for is_wanted in arguments[-1]], arguments)
+
+    def rule(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        wanted = list(ctx.needs_input_grad[:2])
+        gradients = primitive(grad, *saved_arguments(ctx)[:options], wanted)
+        return tuple(each if is_wanted else None for each, is_wanted in zip(gradients, wanted, strict=True))
+
+    primitive: Primitive = Primitive(
+        f"{name}_backward",
+        f"Tensor grad, {parameters}, bool[] wanted",
+        outputs=2,
+        check=check,
+        kernel=kernel,
+        fake=fake,
+    )
+    return rule
+
+
+_OF_DIVERGENCE = "Tensor x, Tensor y, Tensor? mask, int axis, float scale, float share"
+divergence = Primitive(
+    "divergence",
+    _OF_DIVERGENCE,
+    check=operands.divergence,
+    fake=lambda x, y, mask, axis, *_: with_length(x, axis, 1),
+    backward=gradients_of_pair("divergence", _OF_DIVERGENCE, operands.divergence_backward),
+    differentiable=2,
+)
+
+_OF_LOGSUMEXP = "Tensor x, Tensor weight, Tensor? mask, Groups groups, int axis"
+weighted_logsumexp = Primitive(
+    "weighted_logsumexp",
+    f"{_OF_LOGSUMEXP}, bool is_signed",
+    outputs=2,
+    check=operands.weighted_logsumexp,
+    fake=lambda x, weight, mask, groups, axis, _: (per_group(x, groups, axis), per_group(x, groups, axis)),
+    backward=gradients_of_pair("weighted_logsumexp", _OF_LOGSUMEXP, operands.weighted_logsumexp_backward, options=-1),
+    differentiable=2,
+)

@@ -1,0 +1,112 @@
+"""Binary cross-entropy from logits. Each element is a loss of its own, and lines serve only to sum them."""
+
+import math
+from typing import NamedTuple
+
+from .._program import Broadcast, Elements, Line, PreciseElements, Symbol, Total, program
+from .cross_entropy.rows import reduced, times
+
+
+class Options(NamedTuple):
+    """An option that is off is None, and costs nothing."""
+
+    ignore_index: int
+    smoothing: float | None
+    focal_gamma: float | None
+
+
+class _Label(NamedTuple):
+    """The weights of an element's two outcomes, and whether it counts."""
+
+    on: Symbol
+    off: Symbol
+    counts: Symbol
+
+
+def _label(
+    target: Symbol, pos_weight: Symbol | None, weight: Symbol | None, sample_weight: Symbol | None, options: Options
+) -> _Label:
+    counts = target != options.ignore_index
+    on, off = target, 1 - target
+    if options.smoothing is not None:
+        on, off = (each * (1 - options.smoothing) + options.smoothing / 2 for each in (on, off))
+    if pos_weight is not None:
+        on = on * pos_weight
+    for factor in (weight, sample_weight):
+        if factor is not None:
+            on, off = on * factor, off * factor
+    return _Label(on, off, counts)
+
+
+def _odds(line: Line, x: Symbol) -> Symbol:
+    """Returns those of the less likely outcome. Autograd needs one side's slope at 0, which `abs` does not have."""
+    return line.exp((-x).where(x >= 0, x) if line.is_differentiated else -x.abs())
+
+
+def _surprisals(line: Line, x: Symbol) -> tuple[Symbol, Symbol]:
+    """Returns `-log(p)` and `-log(1 - p)`."""
+    least = line.log1p(_odds(line, x))
+    return least - x.masked_fill(x >= 0, 0), least + x.where(x >= 0, 0)
+
+
+def _finite_if_unused(line: Line, x: Symbol, label: _Label) -> Symbol:
+    """Under autograd, a weight of 0 would not hide an infinity. The largest logits stand in for those."""
+    if not line.is_differentiated:
+        return x
+    is_unused = label.counts.logical_not() | ((label.on == 0) & (label.off == 0))
+    x = x.masked_fill(is_unused & (x.abs() < math.inf).logical_not(), 0)
+    return x.masked_fill((x == math.inf) & (label.off == 0), 1e30).masked_fill(
+        (x == -math.inf) & (label.on == 0), -1e30
+    )
+
+
+@program(refusal="target holds a value that is neither between 0 and 1 nor ignore_index")
+def binary_loss(
+    line: Line,
+    x: Elements,
+    target: Elements,
+    pos_weight: Broadcast | None,
+    weight: Broadcast | None,
+    sample_weight: Broadcast | None,
+    options: Options,
+    reduction: str,
+) -> tuple[PreciseElements | None, Total | None, Total | None]:
+    """Returns each loss, or else their sum or mean. For a mean, the inverse of its denominator follows."""
+    target = target.to(x.dtype)
+    label = _label(target, pos_weight, weight, sample_weight, options)
+    if not line.is_differentiated:
+        line.refuse(line.sum((label.counts & ((target >= 0) & (target <= 1)).logical_not()).to(x.dtype)) > 0)
+    if_on, if_off = _surprisals(line, _finite_if_unused(line, x, label))
+    if options.focal_gamma is not None:
+        if_on, if_off = if_on * line.exp(-if_off, options.focal_gamma), if_off * line.exp(-if_on, options.focal_gamma)
+    losses = (times(line, label.on, if_on) + times(line, label.off, if_off)).where(label.counts, 0)
+    if reduction == "none":
+        return losses, None, None
+    shares = label.counts.to(x.dtype) if sample_weight is None else sample_weight.where(label.counts, 0).to(x.dtype)
+    denominator = line.total(line.sum(shares))
+    inverse = (1 / denominator.masked_fill(denominator == 0, 1)).masked_fill(denominator == 0, 0)
+    return *reduced(line, line.sum(losses), denominator, reduction), inverse if reduction == "mean" else None
+
+
+@program
+def binary_gradient(
+    line: Line,
+    x: Elements,
+    target: Elements,
+    pos_weight: Broadcast | None,
+    weight: Broadcast | None,
+    sample_weight: Broadcast | None,
+    grad: Broadcast,
+    options: Options,
+) -> Elements:
+    label = _label(target.to(x.dtype), pos_weight, weight, sample_weight, options)
+    x = _finite_if_unused(line, x, label)
+    odds = _odds(line, x)
+    likely = 1 / (odds + 1)
+    p, not_p = likely.where(x >= 0, odds * likely), (odds * likely).where(x >= 0, likely)
+    up, down = p, not_p
+    if (gamma := options.focal_gamma) is not None:
+        if_on, if_off = _surprisals(line, x)
+        up = line.exp(-if_on, gamma) * (p + times(line, not_p, if_off) * gamma)
+        down = line.exp(-if_off, gamma) * (not_p + times(line, p, if_on) * gamma)
+    return ((times(line, label.off, up) - times(line, label.on, down)) * grad).where(label.counts, 0)
