@@ -57,6 +57,20 @@ class Functions(torch.nn.Module):
         )
 
 
+class Losses(torch.nn.Module):
+    def forward(self, x, index, ptr):
+        return (
+            sr.softmax(x, dtype=torch.float64),
+            *sr.logsumexp(x, weight=x[0], return_sign=True),
+            sr.kl_divergence(x, x.cos()),
+            sr.js_divergence(x, x[0], beta=0.2),
+            sr.cross_entropy(x, index % 4, focal_gamma=0.5),
+            sr.binary_cross_entropy(x, x.cos() > 0.5, pos_weight=x[0].abs(), sample_weight=index, focal_gamma=2.0),
+            *sr.linear_log_probs(x, x.cos(), index),
+            sr.linear_kl_divergence(x, x.cos(), x.sin(), x.cos()),
+        )
+
+
 class StandIns(torch.nn.Module):
     def forward(self, x, index, ptr):
         each, size = (index[:, None] + torch.arange(4)) % 3, ptr.shape[0] - 1
@@ -84,7 +98,11 @@ class Modules(torch.nn.Module):
         self.softmax, self.all_axes = sr.nn.Softmax(dim=0, temperature=2), sr.nn.Softmax(None)
         self.log_softmax = sr.nn.LogSoftmax((0, 1))
         self.loss = sr.nn.CrossEntropyLoss([1, 2, 3, 4], label_smoothing=0.1, softcap=3)
-        self.own_head, self.no_head = sr.nn.LinearCrossEntropyLoss(4, 5, bias=True), sr.nn.LinearCrossEntropyLoss()
+        self.binary = sr.nn.BCEWithLogitsLoss(pos_weight=[1, 2, 3, 4])
+        self.own_head, self.no_head = (
+            sr.nn.LinearCrossEntropyLoss(4, 5, bias=True, focal_gamma=2),
+            sr.nn.LinearCrossEntropyLoss(),
+        )
 
     def forward(self, x, index, ptr):
         return (
@@ -92,6 +110,7 @@ class Modules(torch.nn.Module):
             self.all_axes(x),
             self.log_softmax(x),
             self.loss(x, index % 4, sample_weight=index),
+            self.binary(x, x > 0),
             self.own_head(x, index % 5),
             self.no_head(x, x.cos(), target=index),
         )
@@ -107,7 +126,7 @@ class FusedLayers(torch.nn.Module):
         return tuple(layer(x, torch.stack([index, index.flip(0)])) for layer in self.layers)
 
 
-EACH_MODEL = pytest.mark.parametrize("model", [Functions, StandIns, Modules, FusedLayers])
+EACH_MODEL = pytest.mark.parametrize("model", [Functions, Losses, StandIns, Modules, FusedLayers])
 DYNAMIC = ({0: Dim.DYNAMIC}, {0: Dim.DYNAMIC}, {0: Dim.AUTO})
 
 
@@ -215,3 +234,10 @@ def test_class_weights_given_as_integers_can_load_fractions():
         loss, fractions = sr.nn.CrossEntropyLoss(weights), torch.tensor([0.3, 0.9, 2.7])
         loss.load_state_dict({"weight": fractions})
         assert_close(loss.weight, fractions)
+
+
+def test_the_binary_module_stands_in_for_that_of_torch():
+    stock = torch.nn.BCEWithLogitsLoss(torch.rand(4), pos_weight=torch.rand(4))
+    ours, x, target = sr.nn.BCEWithLogitsLoss([1] * 4, pos_weight=[1] * 4), torch.randn(9, 4), torch.rand(9, 4)
+    ours.load_state_dict(stock.state_dict())
+    assert_close(ours(x, target), stock(x, target))

@@ -21,12 +21,16 @@ RANKS = 4
 close = partial(torch.testing.assert_close, rtol=1e-11, atol=1e-13)
 
 
-def on_ranks(rank, store):
+def join(rank, store, ranks):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     torch.set_default_dtype(torch.float64)
-    distributed.init_process_group("gloo", f"file://{store}", timedelta(minutes=3), RANKS, rank)
+    distributed.init_process_group("gloo", f"file://{store}", timedelta(minutes=3), ranks, rank)
     torch.manual_seed(0)
+
+
+def on_ranks(rank, store):
+    join(rank, store, RANKS)
     line, grid = init_device_mesh("cpu", (RANKS,)), init_device_mesh("cpu", (2, 2))
     check_logits(line, grid)
     check_projection(line, grid)
@@ -49,8 +53,14 @@ def variants(rows, classes, class_axis, mesh):
     ids[0] = -100
     options = {"weight": torch.rand(classes), "sample_weight": torch.rand(rows), "label_smoothing": 0.1, "z_loss": 0.01}
     probabilities = torch.rand(*rows, classes).softmax(-1).movedim(-1, class_axis)
-    for target, reduction in [(ids, "mean"), (ids, "none"), (probabilities, "sum")]:
-        plain = options | {"target": target, "reduction": reduction}
+    for target, reduction, others in [
+        (ids, "mean", {}),
+        (ids, "none", {}),
+        (probabilities, "sum", {}),
+        (ids, "none", {"focal_gamma": 0.5}),
+        (ids, "mean", {"focal_gamma": 2.0, "label_smoothing": 0.0}),
+    ]:
+        plain = options | others | {"target": target, "reduction": reduction}
         yield plain, plain
         sharded = {name: distribute_tensor(plain[name], mesh, [Shard(0)] * mesh.ndim) for name in ("target", "weight")}
         yield plain, plain | sharded
@@ -94,6 +104,29 @@ def check_projection(line, grid):
         parts += [distribute_tensor(each, mesh, of_head) for each in head]
         for plain, sharded in variants((5, 3), classes, 2, mesh):
             compare(function, [hidden, *head], parts, plain, sharded)
+        compare_statistics([hidden, *head], parts)
+
+
+def compare_statistics(wholes, parts):
+    def statistics(hidden, head, bias, field, **options):
+        return softreduce.linear_log_probs(hidden, head, target, linear_bias=bias, **options)[field]
+
+    target = torch.randint(len(wholes[1]), (5, 3)).index_fill(0, torch.tensor(1), -100)
+    for options in [{"field": 0, "temperature": 0.7}, {"field": 1, "temperature": 0.7}, {"field": 1, "softcap": 2.0}]:
+        compare(statistics, wholes, parts, options, options)
+    close(statistics(*parts, field=2).full_tensor(), statistics(*wholes, field=2))
+    assert statistics(parts[0], parts[1] * 0, None, field=2).full_tensor().max() == 0  # The first class wins a tie.
+
+
+def on_two_ranks(rank, store):
+    join(rank, store, ranks=2)
+    wholes, line = [torch.randn(5, 3, 8), torch.randn(23, 8), torch.randn(23)], init_device_mesh("cpu", (2,))
+    compare_statistics(wholes, [wholes[0], *[distribute_tensor(each, line, [Shard(0)]) for each in wholes[1:]]])
+    distributed.destroy_process_group()
+
+
+def test_token_statistics_on_two_ranks(tmp_path):
+    torch.multiprocessing.spawn(on_two_ranks, (tmp_path / "store",), 2)
 
 
 def check_traffic(line):

@@ -1,5 +1,7 @@
 """Every function under PyTorch's transforms, by value against the textbook formula."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import func
@@ -13,7 +15,9 @@ import softreduce as sr
 from softreduce._backends.torch import formulas, routing, softmaxes
 from softreduce.compat import pyg, torch_scatter
 
-FOR_SCRIPTS = {f"softreduce::{name}" for name in ("scatter", "module_softmax", "module_loss")}  # They call the others.
+FOR_SCRIPTS = {
+    f"softreduce::{name}" for name in ("scatter", "module_softmax", "module_loss", "module_binary_loss")
+}  # They call the others.
 SIZE = 3
 INDEX, SOURCE = torch.tensor([2, 0, 1, 0, 2, 1, 2, 0]), torch.tensor([1, 7, 3, 3, 0, 5, 2, 6])
 GROUPS, PTR = sr.Groups(INDEX), torch.tensor([0, 3, 5, 8])
@@ -43,6 +47,23 @@ def capped_loss(x):
     return functional.cross_entropy(z, INDEX, label_smoothing=0.1) + 0.1 * z.logsumexp(1).square().mean()
 
 
+def plain_kl(x, y):
+    return (x.softmax(1) * (x.log_softmax(1) - y.log_softmax(1))).sum(1)
+
+
+def plain_js(x, y, beta):
+    mixture = (beta * x.softmax(1) + (1 - beta) * y.softmax(1)).log()
+    return beta * plain_kl(x, mixture) + (1 - beta) * plain_kl(y, mixture)
+
+
+def plain_focal(x, target):
+    return -(target * (1 - x.softmax(1)) ** 1.5 * x.log_softmax(1)).sum(1).mean()
+
+
+def plain_statistics(logits):
+    return plain_entropy(logits, 1) * logits.log_softmax(1).gather(1, SOURCE[:, None])[:, 0]
+
+
 def reduction(how, plain):
     return lambda x: sr.group_reduce(x, INDEX, how, size=SIZE), lambda x: per_group(plain, x)
 
@@ -67,6 +88,25 @@ FUNCTIONS = {
     "group_entropy": (
         lambda x: sr.group_entropy(x, INDEX, size=SIZE, where=SOURCE),
         lambda x: torch.stack([plain_entropy(x[rows[rows != 4]]) for rows in MEMBERS]),
+    ),
+    "weighted logsumexp": (lambda x: sr.logsumexp(x, weight=x[0].cos()), lambda x: (x.exp() @ x[0].cos()).log()),
+    "kl": (lambda x: sr.kl_divergence(x, 3 * x.cos()), lambda x: plain_kl(x, 3 * x.cos())),
+    "js": (lambda x: sr.js_divergence(x, 3 * x.cos(), beta=0.3), lambda x: plain_js(x, 3 * x.cos(), 0.3)),
+    "binary": (
+        lambda x: sr.binary_cross_entropy(x - 0.5, MASK.expand(8, 4), pos_weight=WEIGHT),
+        lambda x: -(MASK * WEIGHT * (x - 0.5).sigmoid().log() + ~MASK * (0.5 - x).sigmoid().log()).mean(),
+    ),
+    "focal": (
+        lambda x: sr.cross_entropy(x, INDEX, focal_gamma=1.5) + sr.cross_entropy(x, x.cos(), focal_gamma=1.5),
+        lambda x: plain_focal(x, functional.one_hot(INDEX, 4)) + plain_focal(x, x.cos()),
+    ),
+    "linear_log_probs": (
+        lambda x: torch.mul(*sr.linear_log_probs(x, x.cos(), SOURCE)[:2]),
+        lambda x: plain_statistics(x @ x.cos().T),
+    ),
+    "linear_kl": (
+        lambda x: sr.linear_kl_divergence(x, x.cos(), x.sin(), x, other_bias=x[:, 0]),
+        lambda x: plain_kl(x @ x.cos().T, x.sin() @ x.T + x[:, 0]).mean(),
     ),
     "sum": reduction("sum", lambda x: x.sum(0)),
     "mean": reduction("mean", lambda x: x.mean(0)),
@@ -270,6 +310,20 @@ def test_vmap_of_a_loss_over_nothing(shape):
     assert (gradient.shape, loss.tolist()) == (shape, [0] * shape[0])
 
 
+@pytest.mark.parametrize("function", [sr.kl_divergence, sr.js_divergence])
+def test_the_curvature_of_a_divergence_at_equal_logits_is_the_fisher_information(function, x):
+    p, factor = x[0].softmax(0), 1 if function is sr.kl_divergence else 1 / 4
+    for hessian in (func.hessian, lambda f: partial(torch.autograd.functional.hessian, f)):
+        assert_close(hessian(lambda y: function(x[0], y))(x[0]), factor * (p.diag() - p.outer(p)))
+
+
+def test_a_weight_of_zero_gets_its_gradient(x):
+    weight = torch.tensor([1, 0, 2, 0], dtype=x.dtype)
+    expected = func.grad(lambda weight: (x.exp() @ weight).log().sum())(weight)
+    for derivative in (func.grad, func.jacfwd):
+        assert_close(derivative(lambda weight: sr.logsumexp(x, weight=weight).sum())(weight), expected)
+
+
 def test_an_index_that_changes_between_vmap_and_the_backward_pass(x):
     index, batch = INDEX.clone(), torch.stack([x, x]).requires_grad_()
     result = func.vmap(lambda x: sr.group_reduce(x, index, size=SIZE))(batch)
@@ -393,6 +447,8 @@ def test_opcheck(x):
         with_gradient(lambda x: softmaxes.logsumexp_and_state(x, None, None, 1)[0], x)
         torch.autograd.functional.hvp(scalar(everything), x, x.cos())
         sr.cross_entropy(x, functional.one_hot(INDEX, 4))
+        sr.binary_cross_entropy(x, x.cos().requires_grad_())
+        with_gradient(lambda x: sr.linear_kl_divergence(x, x, x, x.cos(), reduction="none"), x)
     defined = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("softreduce::")}
     assert {each.name() for each in calls} == defined - FOR_SCRIPTS - {"softreduce::sort_index"}  # See gpu/.
     for operator, arguments in calls.items():

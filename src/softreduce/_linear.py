@@ -194,8 +194,8 @@ def linear_kl_divergence(
         )
     if first.weight.shape[0] != second.weight.shape[0]:
         raise ValueError(
-            f"linear_weight has {first.weight.shape[0]} classes and other_weight has {second.weight.shape[0]}, but both "
-            "need the same vocabulary. If one is padded, slice it to the other's length."
+            f"linear_weight has {first.weight.shape[0]} classes and other_weight has {second.weight.shape[0]}, but "
+            "both need the same vocabulary. If one is padded, slice it to the other's length."
         )
     wider = wider_factor(Linear(wider_factor(first), wider_factor(second), None))
     scale, is_mean = inverse_temperature(temperature, wider.dtype), reduction == "mean"

@@ -195,4 +195,6 @@ def balanced_weights(
     classes = backend.partition(backend.where(is_kept, labels, 0).reshape(-1), size, "labels")
     counts = backend.reduce(shares.reshape(-1), classes, 0, "sum")
     present = backend.astype(counts != 0, wide)
-    return backend.astype(present * counts.sum() / (present.sum() * counts + (1 - present)), backend.default_float())
+    return backend.astype(
+        present * counts.sum() / backend.where(counts != 0, present.sum() * counts, 1), backend.default_float()
+    )

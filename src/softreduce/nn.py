@@ -231,7 +231,7 @@ class BCEWithLogitsLoss(torch.nn.Module):
             return self._loss(input, target, sample_weight)
 
     def _loss(self, input: Tensor, target: Tensor, sample_weight: Tensor | None) -> Tensor:
-        weights = {"pos_weight": self.pos_weight, "weight": self.weight, "sample_weight": sample_weight}
+        weights: dict[str, Any] = {"pos_weight": self.pos_weight, "weight": self.weight, "sample_weight": sample_weight}
         return binary_cross_entropy(input, target, **weights, **self._options())
 
 

@@ -143,7 +143,7 @@ def test_overflow_stays_visible(kind):
 @pytest.mark.parametrize("soft", [False, True])
 @cases(
     "dtype, length, size, arrangement",
-    [("float64", 500, 60, "sorted"), ("float32", 500, 60, "unsorted"), ("float64", 90_000, 50, "sorted hub")],
+    [("float64", 500, 60, "sorted"), ("float32", 500, 60, "unsorted"), ("float64", 300_007, 50, "sorted hub")],
 )
 def test_grouped_loss(kind, random, dtype, length, size, arrangement, soft, reduction):
     scores, index = rounded(random.normal(size=length) * 3, dtype), draw_index(random, length, size, arrangement)

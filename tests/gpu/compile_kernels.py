@@ -18,7 +18,7 @@ from softreduce import _gpu, _math, _operations
 from softreduce._backends.torch import routing, softmaxes
 from softreduce._gpu import calls, kernels
 from softreduce._program import Program
-from softreduce._types import LossOptions, Shard
+from softreduce._types import LossOptions, Shard, Split
 
 
 def dense_calls(logits):
@@ -29,6 +29,11 @@ def dense_calls(logits):
         sr.softmax(logits, where=torch.ones(classes, dtype=torch.bool)),
         sr.logsumexp(logits),
         sr.entropy(logits),
+        sr.logsumexp(logits, weight=logits),
+        sr.kl_divergence(logits, logits),
+        sr.js_divergence(logits, logits),
+        sr.binary_cross_entropy(logits, logits.detach(), pos_weight=2.0, focal_gamma=2.0),
+        sr.cross_entropy(logits, ids, focal_gamma=2.0, label_smoothing=0.1),
         sr.cross_entropy(logits, ids, torch.ones(classes), **options),
         sr.cross_entropy(logits, ids),
         sr.cross_entropy(logits, ids, return_grad=True)[1] * logits,
@@ -67,8 +72,9 @@ def second_derivatives(x):
 def rare_calls(logits):
     """The programs of sharded logits, and those that only CPU tensors are given."""
     options, ids = LossOptions(), torch.arange(len(logits))
-    summary = _operations.loss_summary(_gpu, logits.detach(), ids, None, 1, options, Shard(0, logits.shape[1]))
-    _operations.loss_from_summaries(_gpu, summary[None], ids, None, None, logits.shape[1], "mean", options)
+    split = Split(Shard(0, logits.shape[1]), logits.shape[1], exchange=lambda x: x[None])
+    _operations.loss_of_shards(_gpu, logits.detach(), ids, None, None, 1, "mean", options, split)
+    _operations.token_statistics(_gpu, logits.detach(), ids, options, split)
     return softmaxes.logsumexp_and_state(logits, None, None, 1)[0]
 
 
@@ -88,7 +94,11 @@ def call_everything(dtype, is_long):
             sr.group_reduce(index, index, how)
     else:
         results += [*grouped_calls(x), sr.linear_cross_entropy(x[:3], x[:16], logits[:, :16].detach())]
-        results += [second_derivatives(x[:100]), rare_calls(logits)]
+        results += [
+            second_derivatives(x[:100]),
+            rare_calls(logits),
+            sr.linear_log_probs(x[:3], x[:16], index[:3]).entropy,
+        ]
         sr.group_reduce(x.detach(), index, "max")
     backward(results)
 

@@ -105,7 +105,7 @@ def promote(a: np.dtype, b: np.dtype) -> np.dtype:
 def near_one(weights: np.ndarray) -> np.ndarray:
     magnitudes = abs(weights)
     largest = float(magnitudes.item(magnitudes.argmax())) if weights.size else 0.0  # `max` takes longer to start.
-    return weights if largest == 0 or 1e-6 < largest < 1e6 else weights.astype(float64) / largest
+    return weights.astype(float64) / largest if 0 < largest <= 1e-6 or 1e6 <= largest < np.inf else weights
 
 
 def reduce_messages(

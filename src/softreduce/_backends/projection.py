@@ -52,7 +52,7 @@ class _Projection(Generic[Data]):
         ]
 
     def forward(self, at: tuple[Data, ...], counted: Data | None) -> Data:
-        """Returns the logits of these rows. One that does not count may hold NaN, which a gradient of 0 would not hide."""
+        """Returns the logits of these rows. One that does not count may hold NaN, which a slope of 0 would keep."""
         backend, (hidden, weight, bias) = self._backend, self._linear
         inputs = backend.astype(hidden[at], self._dtype)
         self._inputs = inputs if counted is None else backend.where(counted[at][:, None], inputs, 0)

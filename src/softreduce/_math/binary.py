@@ -49,6 +49,11 @@ def _surprisals(line: Line, x: Symbol) -> tuple[Symbol, Symbol]:
     return least - x.masked_fill(x >= 0, 0), least + x.where(x >= 0, 0)
 
 
+def _damped(line: Line, surprisal: Symbol, of_opposite: Symbol, gamma: float) -> Symbol:
+    damping = line.exp(-of_opposite, gamma)
+    return surprisal * (damping.masked_fill(surprisal == math.inf, 1) if line.is_differentiated else damping)
+
+
 def _finite_if_unused(line: Line, x: Symbol, label: _Label) -> Symbol:
     """Under autograd, a weight of 0 would not hide an infinity. The largest logits stand in for those."""
     if not line.is_differentiated:
@@ -78,7 +83,10 @@ def binary_loss(
         line.refuse(line.sum((label.counts & ((target >= 0) & (target <= 1)).logical_not()).to(x.dtype)) > 0)
     if_on, if_off = _surprisals(line, _finite_if_unused(line, x, label))
     if options.focal_gamma is not None:
-        if_on, if_off = if_on * line.exp(-if_off, options.focal_gamma), if_off * line.exp(-if_on, options.focal_gamma)
+        if_on, if_off = (
+            _damped(line, if_on, if_off, options.focal_gamma),
+            _damped(line, if_off, if_on, options.focal_gamma),
+        )
     losses = (times(line, label.on, if_on) + times(line, label.off, if_off)).where(label.counts, 0)
     if reduction == "none":
         return losses, None, None

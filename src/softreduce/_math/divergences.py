@@ -91,7 +91,14 @@ def _to_mixture(line: Line, pair: _Pair, share: float) -> tuple[Symbol, Symbol]:
     highest = 60 if line.is_double(log_ratio) else 30  # Beyond it, `p` adds nothing to `m`.
     capped = log_ratio.masked_fill(log_ratio > highest, highest)
     logarithm = line.log1p(line.expm1(capped) * share)
-    return logarithm + (log_ratio - capped), logarithm - capped
+    from_p, from_q = logarithm + (log_ratio - capped), logarithm - capped
+    if not line.is_differentiated:
+        return from_p, from_q
+    # Their slopes would cancel for the less likely of the two.
+    is_near, is_rising, odds = log_ratio.abs() < 1, log_ratio > 0, line.exp(-log_ratio.abs())
+    from_larger = line.log((odds * (1 - share) + share).where(is_rising, odds * share + (1 - share)))
+    far_p, far_q = from_larger + log_ratio.where(is_rising, 0), from_larger - log_ratio.masked_fill(is_rising, 0)
+    return from_p.where(is_near, far_p), from_q.where(is_near, far_q)
 
 
 @program

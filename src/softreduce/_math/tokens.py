@@ -8,7 +8,7 @@ from .cross_entropy.rows import Options, capped, is_at_class, is_kept, times
 from .cross_entropy.slopes import one_hot_slopes, through_softcap
 from .softmax import log_mass
 
-# The log-probability, the entropy, the best class, and a record of the peak, the rest, the class's gap and the mean gap.
+# The log-probability, the entropy, the best class, and a record: the peak, the rest, the class's gap, the mean gap.
 Statistics: TypeAlias = tuple[PrecisePerLine, PrecisePerLine, PerLine, Record]
 
 

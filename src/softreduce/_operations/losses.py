@@ -241,7 +241,7 @@ def loss_of_shards(
     options: LossOptions,
     split: Split,
 ) -> tuple[Data, Data]:
-    """Returns the loss, with flat rows, and the whole state. The ids have been checked, and `weight` has all classes."""
+    """Returns the loss, with flat rows, and the whole state. The ids are checked, and `weight` has all classes."""
     (ids, probabilities), (first, classes) = _split(logits, target), split.shard
     rows = math.prod(row_shape(logits.shape, axis, None))
 

@@ -7,7 +7,7 @@ The operations of a node, by `Node.op`:
 | Leaves | `input` (of an `Operand`), `constant`, `position` (along the axis) |
 | Arithmetic | `add sub mul div neg abs sqrt maximum`, where `maximum(a, b)` is `b` if either is NaN |
 | Comparisons and bits | `lt le eq ne and or xor not shl shr`, where `shr` keeps the sign |
-| Functions | `exp(x, scale)`, `expm1(x)`, `log(x)`, `log1p(x)` and `tanh(x, scale)`, over the ranges that `Line` gives |
+| Functions | `exp(x, scale)`, `expm1(x)`, `log(x)`, `log1p(x)` and `tanh(x, scale)`, as `Line` describes them |
 | Choice and types | `where(condition, a, b)`, `cast`, `bitcast`, `lookup(ids)` in an `Operand`, at valid ids |
 | `place(value, at)` | The line's `value` at the position `at`, and 0 elsewhere |
 | `channel_sum(x)` | The sum over each head's channels |

@@ -1,6 +1,6 @@
 """The backend for tensors, as `protocol` describes it."""
 
-from torch import broadcast_to, float32, float64, int64, uint64, where
+from torch import broadcast_to, float32, float64, int64, uint64
 from torch import is_grad_enabled as records_grad
 from torch import promote_types as promote
 
@@ -52,5 +52,6 @@ from .tensors import (
     needs_grad,
     strides,
     unbox,
+    where,
     widest_float,
 )

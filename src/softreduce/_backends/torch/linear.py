@@ -14,7 +14,8 @@ from .formulas import FORMULAS
 from .indices import checked_ids
 from .rules import detached
 
-_LINEAR = "Tensor {0}hidden, Tensor {0}weight, Tensor? {0}bias"
+_LINEAR = "Tensor hidden, Tensor weight, Tensor? bias"
+_OTHER = "Tensor other_hidden, Tensor other_weight, Tensor? other_bias"
 
 
 def _without_ignored(linear: Linear[Tensor], target: Tensor, options: LossOptions) -> Linear[Tensor]:
@@ -59,7 +60,7 @@ def _divergence_formula(dtype: torch.dtype, *given: Any) -> tuple[Tensor, Tensor
 
 LOSS = ChunkedOperation(
     "linear_cross_entropy",
-    f"{_LINEAR.format('')}, Tensor target, Tensor? class_weight, Tensor? sample_weight, bool summed, LossOptions options",
+    f"{_LINEAR}, Tensor target, Tensor? class_weight, Tensor? sample_weight, bool summed, LossOptions options",
     heads=1,
     in_chunks=lambda job, *given: heads.cross_entropy(job, Head(*given[:6]), *given[6:]),
     formula=_loss_formula,
@@ -67,7 +68,7 @@ LOSS = ChunkedOperation(
 )
 STATISTICS = ChunkedOperation(
     "linear_statistics",
-    f"{_LINEAR.format('')}, Tensor target, LossOptions options",
+    f"{_LINEAR}, Tensor target, LossOptions options",
     heads=1,
     in_chunks=lambda job, *given: heads.token_statistics(job, Linear(*given[:3]), *given[3:]),
     formula=_statistics_formula,
@@ -76,7 +77,7 @@ STATISTICS = ChunkedOperation(
 )
 _DIVERGENCE = ChunkedOperation(
     "linear_divergence",
-    f"{_LINEAR.format('')}, {_LINEAR.format('other_')}, Tensor? sample_weight, bool summed, float scale",
+    f"{_LINEAR}, {_OTHER}, Tensor? sample_weight, bool summed, float scale",
     heads=2,
     in_chunks=lambda job, *given: heads.kl_divergence(job, Linear(*given[:3]), Linear(*given[3:6]), *given[6:]),
     formula=_divergence_formula,

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, float32, float64, int64, where  # noqa: F401
+from torch import Tensor, float32, float64, int64  # noqa: F401
 
 from ... import _cpu
 from ..._types import FORMATS
 from .indices import checked_ids  # noqa: F401
 from .private import linear_by_onednn
-from .tensors import astype, widest_float  # noqa: F401
+from .tensors import astype, where, widest_float  # noqa: F401
 
 _LEAST_FOR_ONEDNN = 64  # Along each axis. It compiles for each new shape, and its result must be copied.
 

@@ -15,8 +15,8 @@ from .rules import like, per_group, with_length
 def gradients_of_pair(name: str, parameters: str, check: Callable[..., None], options: int | None = None) -> Any:
     """Returns the backward rule of the primitive `name`, whose first two arguments have one shape.
 
-    Its gradients take its `parameters`, which are the first `options` of the primitive's, or all. One that is not wanted
-    has no rows along the axis, and keeps the others for `vmap`.
+    Its gradients take its `parameters`, which are the first `options` of the primitive's, or all. One that is not
+    wanted has no rows along the axis, and keeps the others for `vmap`.
     """
     compute = getattr(_operations, f"{name}_backward")
 

@@ -1,5 +1,7 @@
 """Conversions of tensors. `protocol` describes each, and `arrays` has its namesake."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -123,7 +125,7 @@ def near_one(weights: Tensor) -> Tensor:
         if 1e-6 < max(-lowest.item(), highest.item()) < 1e6:
             return weights
     largest = torch.cat([weights.detach().abs().reshape(-1), weights.new_zeros(1)]).max()
-    return weights.to(widest_float(weights)) / largest.masked_fill(largest == 0, 1)
+    return weights.to(widest_float(weights)) / largest.where((largest > 0) & (largest < torch.inf), 1)
 
 
 def dropout(x: Tensor, probability: float) -> Tensor:
@@ -132,6 +134,10 @@ def dropout(x: Tensor, probability: float) -> Tensor:
 
 def filled(like: Tensor, shape: tuple[int, ...], value: float) -> Tensor:
     return like.new_full(shape, value, dtype=accumulator(like.dtype))
+
+
+def where(condition: Tensor, x: Tensor, other: Any) -> Tensor:
+    return x.where(condition, other)
 
 
 def copy(x: Tensor) -> Tensor:

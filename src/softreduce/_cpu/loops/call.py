@@ -40,10 +40,10 @@ class Loop(Protocol):
 
 
 @functools.cache
-def tables_of(graph: Graph) -> list[tuple[str, str]]:
-    """Returns the name and format of each table that one graph of a stage writes for the next."""
+def tables_of(graph: Graph, kinds: tuple[str, ...] = ("partial", "known", "folded")) -> list[tuple[str, str]]:
+    """Returns the name and format of each table that a graph writes for the next. By default, those of stages."""
     outputs = [each.operand for each in graph.outputs if each.operand.role is Role.PER_LINE]
-    return [(each.name, each.format) for each in outputs if not each.name.startswith("result")]
+    return [(each.name, each.format) for each in outputs if each.name.startswith(kinds)]
 
 
 def add_tables(operands: Named, tables: list[tuple[str, str]], cells: int) -> None:

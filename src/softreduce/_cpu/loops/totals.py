@@ -15,8 +15,8 @@ class WithTotals:
     def __init__(self, call: Call, make_loop: Callable[[Call], Loop]) -> None:
         before, lines, after = split_at_totals(call.graph)
         count = call.outer * (1 if call.size is None else call.size) * call.inner
-        self._tables = [(name, count, format) for name, format in tables_of(lines)]
-        self._tables += [(name, 1, format) for name, format in tables_of(before)] if before else []
+        self._tables = [(name, count, format) for name, format in tables_of(lines, ("terms",))]
+        self._tables += [(name, 1, format) for name, format in tables_of(before, ("total",))] if before else []
         self._before, self._after = (each and _over_lines(each, call.format, count) for each in (before, after))
         self._lines = make_loop(call._replace(graph=lines)) if count else None
 
