@@ -16,6 +16,7 @@ SUITES = (
     "scatter",
     "corners",
     "losses",
+    "post_training",
     "layers",
     "attention",
 )  # The last retunes the allocator.

@@ -9,6 +9,7 @@ from .harness import geometric_mean
 _LINES = [
     ("Softmax and logsumexp", "dense", r": (softmax|log_softmax|logsumexp), (?!out=)"),
     ("Cross-entropy", "dense", r": cross_entropy"),
+    ("Entropy, KL, JS, focal and binary losses", "post_training", r"^Losses"),
     ("Grouped softmax and logsumexp", "grouped", r": (softmax|log_softmax|logsumexp)"),
     ("Grouped reductions and gather", "grouped", r": (?!softmax|log)"),
     ("torch_scatter's API", "scatter", r""),

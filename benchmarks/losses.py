@@ -46,7 +46,10 @@ def cases(seed: int) -> Iterator[Case]:
         name = "{} tokens, {} features, {} classes, {:.0%} ignored, {}, {}".format(*row)
         yield Case("A linear head", name, functools.partial(_head, *row))
     if installed("transformers"):
-        yield Case("A language model", "distilgpt2, 4 x 256 tokens", _language_model)
+        for name, kind, ignored in [("distilgpt2", "CausalLM", 0.0), ("distilbert-base-uncased", "MaskedLM", 0.85)]:
+            yield Case(
+                "A language model", f"{name}, 4 x 256 tokens", functools.partial(_language_model, name, kind, ignored)
+            )
 
 
 def _choices(random: np.random.Generator, order: str) -> Contest:
@@ -113,15 +116,16 @@ def _head(tokens: int, features: int, classes: int, ignored: float, reduction: s
     return Contest(ours, peers, {"products": products}, tolerance, notes, (OURS, "torch", "chunked 256"))
 
 
-def _language_model() -> Contest:
-    no_dropout = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.0)
-    stock = (
-        installed("transformers").AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", **no_dropout).train()
-    )
-    fused, tokens = fuse(copy.deepcopy(stock)), torch.randint(50_257, (4, 256))
+def _language_model(name: str, kind: str, ignored: float) -> Contest:
+    stock = getattr(installed("transformers"), f"AutoModelFor{kind}").from_pretrained(f"distilbert/{name}").train()
+    for module in stock.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+    fused, tokens = fuse(copy.deepcopy(stock)), torch.randint(stock.config.vocab_size, (4, 256))
+    labels = tokens.masked_fill(torch.rand(tokens.shape) < ignored, -100)
 
     def step(model: Any) -> Any:
-        loss = model(tokens, labels=tokens).loss
+        loss = model(tokens, labels=labels).loss
         return loss, torch.autograd.grad(loss, list(model.parameters()))[0]
 
     return Contest(functools.partial(step, fused), {"torch": functools.partial(step, stock)}, weighed=(OURS, "torch"))

@@ -1,4 +1,4 @@
-"""Fits a classifier to imbalanced digits with and without class weights, beside scikit-learn's own fit."""
+"""Fits a classifier to imbalanced digits plainly and with class weights, as scikit-learn does, and with focal loss."""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -10,12 +10,14 @@ from sklearn.model_selection import train_test_split
 import softreduce
 
 
-def fit(x: np.ndarray, y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+def fit(x: np.ndarray, y: np.ndarray, weight: np.ndarray | None, focal_gamma: float = 0.0) -> np.ndarray:
     """Returns the coefficients, with the intercepts in the last row. The penalty is scikit-learn's at C=1."""
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         slopes, intercepts = np.split(flat.reshape(-1, 10), [-1])
-        loss, gradient = softreduce.cross_entropy(x @ slopes + intercepts, y, weight, reduction="sum", return_grad=True)
+        loss, gradient = softreduce.cross_entropy(
+            x @ slopes + intercepts, y, weight, focal_gamma=focal_gamma, reduction="sum", return_grad=True
+        )
         return loss + (slopes**2).sum() / 2, np.vstack([x.T @ gradient + slopes, gradient.sum(0)]).ravel()
 
     start = np.zeros(10 * (x.shape[1] + 1))
@@ -36,6 +38,10 @@ def main() -> None:
             f"class weights {name}: balanced accuracy {balanced_accuracy_score(y_test, ours.argmax(1)):.3f}; "
             f"probabilities differ from scikit-learn's by at most {abs(ours - theirs).max():.0e}"
         )
+    for name, weight in [(None, None), ("balanced", softreduce.balanced_weights(y))]:
+        coefficients = fit(x, y, weight, focal_gamma=2.0)
+        guesses = (x_test @ coefficients[:-1] + coefficients[-1]).argmax(1)
+        print(f"focal loss, class weights {name}: balanced accuracy {balanced_accuracy_score(y_test, guesses):.3f}")
 
 
 if __name__ == "__main__":

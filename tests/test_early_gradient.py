@@ -71,3 +71,14 @@ def test_hooks_see_all_that_is_kept(x, expected):
     assert [each() is None or each() is TARGET for each in seen] == [True] * 3
     checkpoint(lambda x: sr.cross_entropy(x * 1, TARGET), x, use_reentrant=False).backward()
     assert_close(x.grad, expected)
+
+
+@pytest.mark.parametrize("ignored", [0, 3])
+def test_a_binary_loss_takes_any_upstream_gradient_twice(ignored):
+    x, target = torch.randn(9, 4, requires_grad=True), torch.rand(9, 4)
+    expected = torch.nn.functional.binary_cross_entropy_with_logits(x[ignored:], target[ignored:])
+    loss = sr.binary_cross_entropy(x, target.index_fill(0, torch.arange(ignored), -100))
+    for factor in (3, 1):
+        torch.testing.assert_close(
+            *[torch.autograd.grad(factor * each, x, retain_graph=True) for each in (loss, expected)]
+        )

@@ -1,4 +1,4 @@
-"""The CPU engine's own exp, log1p, tanh and half-precision conversions, through programs that do nothing else."""
+"""The CPU engine's own exp, log, tanh and half-precision conversions, through programs that do nothing else."""
 
 import ml_dtypes
 import numpy as np
@@ -21,6 +21,16 @@ def exp(line, x: Elements, scale) -> Elements:
 @program
 def log1p(line, x: Elements) -> Elements:
     return line.log1p(x)
+
+
+@program
+def log(line, x: Elements) -> Elements:
+    return line.log(x)
+
+
+@program
+def expm1(line, x: Elements) -> Elements:
+    return line.expm1(x)
 
 
 @program
@@ -52,8 +62,16 @@ def test_exp(random, dtype, scale):
 
 
 @FLOATS
+def test_log_and_expm1(random, dtype):
+    x = np.r_[10 ** random.uniform(-37, 37, 100_000), random.uniform(0.5, 2, 100_000)].astype(dtype)
+    assert units_in_the_last_place(_cpu.run(log, 0, None, x=x), np.log(exact(x))) < 4
+    x = (10 ** random.uniform(-30, 0.5, 100_000) * random.choice([-1, 1], 100_000)).astype(dtype)
+    assert units_in_the_last_place(_cpu.run(expm1, 0, None, x=x), np.expm1(exact(x))) < 12
+
+
+@FLOATS
 def test_log1p(random, dtype):
-    x = np.r_[10 ** random.uniform(-30, 30, 100_000), random.uniform(0, 4, 100_000)].astype(dtype)
+    x = np.r_[10 ** random.uniform(-30, 30, 100_000), random.uniform(-0.99, 4, 100_000)].astype(dtype)
     assert units_in_the_last_place(_cpu.run(log1p, 0, None, x=x), np.log1p(exact(x))) < 4
     np.testing.assert_array_equal(_cpu.run(log1p, 0, None, x=np.array([0, np.nan], dtype)), [0, np.nan])
 

@@ -19,10 +19,32 @@ def test_quickstart(capsys):
 
 
 def test_digits(capsys):
-    found = re.findall(r"accuracy (\S+);.* (\S+)\n", output_of("imbalanced_digits.py", capsys))
+    output = output_of("imbalanced_digits.py", capsys)
+    found = re.findall(r"accuracy (\S+);.* (\S+)\n", output)
     (plain, plain_gap), (weighted, weighted_gap) = ([float(each) for each in line] for line in found)
     assert weighted > plain + 0.1
     assert max(plain_gap, weighted_gap) < 1e-4
+    assert float(re.search(r"focal loss, class weights balanced: .* (\S+)", output)[1]) > plain + 0.1
+
+
+def test_distillation(tmp_path):
+    """A random teacher stands in for the pretrained one, which would need the network."""
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    example = runpy.run_path(ROOT / "examples" / "distil.py")
+    settings = {"vocab_size": 50, "n_embd": 16, "n_layer": 1, "n_head": 2, "bos_token_id": 1, "eos_token_id": 1}
+    GPT2LMHeadModel(GPT2Config(**settings, initializer_range=0.5)).save_pretrained(tmp_path)
+    example["teach"](tmp_path, rows=4, length=8, lesson=tmp_path / "lesson.pt")
+    ours, theirs = (
+        [
+            float(each)
+            for line in example["train"](way, tmp_path / "lesson.pt", 5)[:-1]
+            for each in re.findall(r"\d+\.\d+", line)
+        ]
+        for way in ("softreduce", "torch")
+    )
+    assert ours == pytest.approx(theirs, abs=2e-3)
+    assert ours[-3] < ours[0]
 
 
 def test_travel_mode(capsys):

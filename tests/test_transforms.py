@@ -89,7 +89,7 @@ FUNCTIONS = {
         lambda x: sr.group_entropy(x, INDEX, size=SIZE, where=SOURCE),
         lambda x: torch.stack([plain_entropy(x[rows[rows != 4]]) for rows in MEMBERS]),
     ),
-    "weighted logsumexp": (lambda x: sr.logsumexp(x, weight=x[0].cos()), lambda x: (x.exp() @ x[0].cos()).log()),
+    "weighted logsumexp": (lambda x: sr.logsumexp(x, weight=x[0].sin()), lambda x: (x.exp() @ x[0].sin()).log()),
     "kl": (lambda x: sr.kl_divergence(x, 3 * x.cos()), lambda x: plain_kl(x, 3 * x.cos())),
     "js": (lambda x: sr.js_divergence(x, 3 * x.cos(), beta=0.3), lambda x: plain_js(x, 3 * x.cos(), 0.3)),
     "binary": (

@@ -8,6 +8,8 @@ from ._arguments.axes import broadcast_like, for_rows_or_elements
 from ._arguments.losses import LOSS_REDUCTIONS, check_option_sizes, loss_options
 from ._types import ArrayLike, BinaryOperands, LossReduction
 
+_LONG_ROW = 64
+
 
 @fx_leaf
 def binary_cross_entropy(
@@ -56,8 +58,9 @@ def binary_cross_entropy(
     choice(reduction, LOSS_REDUCTIONS, "reduction")
     options = loss_options(ignore_index, label_smoothing, focal_gamma=focal_gamma)
     check_option_sizes(options, logits.dtype)
-    # One long line is the fastest, but a weight for each row or label would have to be copied for it.
-    is_one_line, weights = not backend.is_exported(), list[Any]()
+    # Short rows are faster as one long line, but a weight for each row or label would have to be copied for it.
+    is_one_line = not backend.is_exported()
+    weights: list[Any] = []
     for name, given in {"pos_weight": pos_weight, "weight": weight, "sample_weight": sample_weight}.items():
         if given is not None:
             given = backend.as_companion(given, logits, name)
@@ -68,9 +71,12 @@ def binary_cross_entropy(
             else:
                 given = broadcast_like(backend, as_factors(backend, given, logits), name, logits, "logits")
         weights.append(given)
-    operands, is_reshaped = [logits, target, *weights], logits.ndim == 0 or (is_one_line and logits.ndim > 1)
+    operands, is_reshaped = (
+        [logits, target, *weights],
+        logits.ndim == 0 or (is_one_line and logits.ndim > 1 and logits.shape[-1] < _LONG_ROW),
+    )
     if is_reshaped:
-        operands = [None if each is None else backend.as_data(each, "an argument").reshape(-1) for each in operands]
+        operands = [None if each is None else each.reshape(-1) for each in operands]
     loss, gradient = backend.binary_cross_entropy(
         BinaryOperands(*operands), reduction, options, return_grad=return_grad
     )

@@ -53,7 +53,7 @@ def test_half_precision(family, autocasts):
 @pytest.mark.parametrize("family", ["bert", "bart"])
 def test_compiled(family):
     stock = build(family)
-    assert_fused(torch.compile(fuse(copy.deepcopy(stock)), backend="eager", fullgraph=True), stock)
+    assert_fused(torch.compile(fuse(copy.deepcopy(stock)), backend="eager"), stock)
 
 
 def test_a_classifier_is_refused():

@@ -22,7 +22,6 @@ uint64 = np.dtype(np.uint64)
 float32 = np.dtype(np.float32)
 float64 = np.dtype(np.float64)
 
-divergence = functools.partial(_operations.divergence, _cpu)
 weighted_logsumexp = functools.partial(_operations.weighted_logsumexp, _cpu)
 gather = functools.partial(_operations.gather, _cpu)
 aggregate = functools.partial(_operations.aggregate, _cpu)
@@ -246,6 +245,12 @@ def logsumexp(
     return _operations.logsumexp(_cpu, x, mask, groups, axis)
 
 
+def divergence(
+    x: np.ndarray, y: np.ndarray, mask: np.ndarray | None, axis: int, scale: float, share: float
+) -> np.ndarray:
+    return _operations.divergence(_cpu, x, y, mask, axis, scale, share)[0]
+
+
 def entropy(
     x: np.ndarray, axis: int, *, mask: np.ndarray | None, groups: Partition | None = None, scale: float
 ) -> np.ndarray:
@@ -283,10 +288,15 @@ def cross_entropy(
 def binary_cross_entropy(
     operands: BinaryOperands[np.ndarray], reduction: str, options: LossOptions, *, return_grad: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    loss, inverse = _operations.binary_cross_entropy(_cpu, operands, reduction, options)
-    if not return_grad:
-        return loss, None
-    grad = broadcast_to(filled(loss, (), 1) if inverse is None else inverse, operands.logits.shape)
+    is_one_visit = return_grad and (reduction != "mean" or operands.logits.itemsize > 2)  # A half would round twice.
+    loss, factor, gradient = _operations.binary_cross_entropy(
+        _cpu, operands, reduction, options, with_gradient=is_one_visit
+    )
+    if not return_grad or factor is None or (gradient is not None and factor == 1):
+        return loss, gradient
+    if gradient is not None:
+        return loss, np.multiply(gradient, factor, out=gradient)
+    grad = broadcast_to(factor, operands.logits.shape)
     return loss, _operations.binary_cross_entropy_backward(_cpu, grad, operands, options)
 
 

@@ -92,11 +92,13 @@ def kl_divergence(
 
     def operate(at: Any, x: Data, y: Data) -> None:
         options: dict[str, Any] = {"mask": None, "axis": 1, "scale": scale, "share": 0.0}
-        if job.upstream is None:
-            found = _operations.divergence(job.engine, x, y, **options, format=_operations.precise_format(x))
-            results[at] = backend.where(shares[at] != 0, found.reshape(-1), 0) * shares[at]
+        format = _operations.precise_format(x)
+        found, state = _operations.divergence(job.engine, x, y, **options, format=format, with_state=True)
+        results[at] = backend.where(shares[at] != 0, found.reshape(-1), 0) * shares[at]
         if any(wanted):
-            _operations.divergence_backward(job.engine, factors[at], x, y, **options, wanted=wanted, out=[x, y])
+            _operations.divergence_backward(
+                job.engine, factors[at], x, y, **options, wanted=wanted, state=state, out=[x, y]
+            )
 
     gradients = project(job, [first, second], counted, operate)
     return _total(job, results) if summed else results, _total(job, shares), gradients

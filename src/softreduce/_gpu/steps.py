@@ -42,7 +42,7 @@ class StepWriter:
         # Elements are written in the last pass, since they may replace an operand.
         passes: list[tuple[list[Node], list[Output]]] = [(folds, []) for folds in graph.passes()]
         if graph.element_outputs:
-            if max(each.value.depth for each in graph.element_outputs) == graph.depth:
+            if not graph.writes_early:
                 passes.append(([], []))
             passes[-1][1].extend(graph.element_outputs)
         for folds, outputs in passes:

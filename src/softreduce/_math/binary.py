@@ -13,6 +13,7 @@ class Options(NamedTuple):
     ignore_index: int
     smoothing: float | None
     focal_gamma: float | None
+    is_squared: bool  # The gamma is 2, as it mostly is, and needs no exponential.
 
 
 class _Label(NamedTuple):
@@ -49,9 +50,40 @@ def _surprisals(line: Line, x: Symbol) -> tuple[Symbol, Symbol]:
     return least - x.masked_fill(x >= 0, 0), least + x.where(x >= 0, 0)
 
 
-def _damped(line: Line, surprisal: Symbol, of_opposite: Symbol, gamma: float) -> Symbol:
-    damping = line.exp(-of_opposite, gamma)
-    return surprisal * (damping.masked_fill(surprisal == math.inf, 1) if line.is_differentiated else damping)
+def _probabilities(line: Line, x: Symbol) -> tuple[Symbol, Symbol]:
+    """Returns `p` and `1 - p`."""
+    odds = _odds(line, x)
+    likely = 1 / (odds + 1)
+    return likely.where(x >= 0, odds * likely), (odds * likely).where(x >= 0, likely)
+
+
+def _dampings(line: Line, x: Symbol, options: Options) -> tuple[Symbol, Symbol]:
+    """Returns `(1 - p)**gamma` and `p**gamma`."""
+    if options.is_squared:
+        p, not_p = _probabilities(line, x)
+        return not_p * not_p, p * p
+    assert options.focal_gamma is not None
+    if_on, if_off = _surprisals(line, x)
+    return line.exp(-if_off, options.focal_gamma), line.exp(-if_on, options.focal_gamma)
+
+
+def _losses(line: Line, x: Symbol, label: _Label, options: Options) -> Symbol:
+    if_on, if_off = _surprisals(line, x)
+    if options.focal_gamma is not None:
+        of_on, of_off = _dampings(line, x, options)
+        if line.is_differentiated:
+            of_on, of_off = of_on.masked_fill(if_on == math.inf, 1), of_off.masked_fill(if_off == math.inf, 1)
+        if_on, if_off = if_on * of_on, if_off * of_off
+    return (times(line, label.on, if_on) + times(line, label.off, if_off)).where(label.counts, 0)
+
+
+def _slopes(line: Line, x: Symbol, label: _Label, factor: Symbol, options: Options) -> Symbol:
+    up, down = p, not_p = _probabilities(line, x)
+    if options.focal_gamma is not None:
+        (if_on, if_off), (of_on, of_off) = _surprisals(line, x), _dampings(line, x, options)
+        up = of_off * (p + times(line, not_p, if_off) * options.focal_gamma)
+        down = of_on * (not_p + times(line, p, if_on) * options.focal_gamma)
+    return ((times(line, label.off, up) - times(line, label.on, down)) * factor).where(label.counts, 0)
 
 
 def _finite_if_unused(line: Line, x: Symbol, label: _Label) -> Symbol:
@@ -75,25 +107,26 @@ def binary_loss(
     sample_weight: Broadcast | None,
     options: Options,
     reduction: str,
-) -> tuple[PreciseElements | None, Total | None, Total | None]:
-    """Returns each loss, or else their sum or mean. For a mean, the inverse of its denominator follows."""
+    count: int,
+    with_gradient: bool,
+) -> tuple[PreciseElements | None, Total | None, Total | None, Elements | None]:
+    """Returns each loss, or else their sum or mean; then for a mean `count / denominator`; and then the gradient.
+
+    The denominator is not known before the end, so the gradient is divided by `count` in its place.
+    """
     target = target.to(x.dtype)
     label = _label(target, pos_weight, weight, sample_weight, options)
     if not line.is_differentiated:
         line.refuse(line.sum((label.counts & ((target >= 0) & (target <= 1)).logical_not()).to(x.dtype)) > 0)
-    if_on, if_off = _surprisals(line, _finite_if_unused(line, x, label))
-    if options.focal_gamma is not None:
-        if_on, if_off = (
-            _damped(line, if_on, if_off, options.focal_gamma),
-            _damped(line, if_off, if_on, options.focal_gamma),
-        )
-    losses = (times(line, label.on, if_on) + times(line, label.off, if_off)).where(label.counts, 0)
+    x = _finite_if_unused(line, x, label)
+    losses = _losses(line, x, label, options)
+    slopes = _slopes(line, x, label, 1 / line.wide(count), options) if with_gradient else None
     if reduction == "none":
-        return losses, None, None
+        return losses, None, None, slopes
     shares = label.counts.to(x.dtype) if sample_weight is None else sample_weight.where(label.counts, 0).to(x.dtype)
     denominator = line.total(line.sum(shares))
-    inverse = (1 / denominator.masked_fill(denominator == 0, 1)).masked_fill(denominator == 0, 0)
-    return *reduced(line, line.sum(losses), denominator, reduction), inverse if reduction == "mean" else None
+    factor = (line.wide(count) / denominator.masked_fill(denominator == 0, 1)).masked_fill(denominator == 0, 0)
+    return *reduced(line, line.sum(losses), denominator, reduction), factor if reduction == "mean" else None, slopes
 
 
 @program
@@ -108,13 +141,4 @@ def binary_gradient(
     options: Options,
 ) -> Elements:
     label = _label(target.to(x.dtype), pos_weight, weight, sample_weight, options)
-    x = _finite_if_unused(line, x, label)
-    odds = _odds(line, x)
-    likely = 1 / (odds + 1)
-    p, not_p = likely.where(x >= 0, odds * likely), (odds * likely).where(x >= 0, likely)
-    up, down = p, not_p
-    if (gamma := options.focal_gamma) is not None:
-        if_on, if_off = _surprisals(line, x)
-        up = line.exp(-if_on, gamma) * (p + times(line, not_p, if_off) * gamma)
-        down = line.exp(-if_off, gamma) * (not_p + times(line, p, if_on) * gamma)
-    return ((times(line, label.off, up) - times(line, label.on, down)) * grad).where(label.counts, 0)
+    return _slopes(line, _finite_if_unused(line, x, label), label, grad, options)

@@ -24,7 +24,9 @@ def _precise_enough(line: Line, x: Symbol, result_format: str | None) -> Symbol:
 
 
 @program
-def softmax(line: Line, x: Elements, where: Broadcast | None, scale: float, result_format: str | None) -> Elements:
+def softmax(
+    line: Line, x: Elements, where: Broadcast | None, scale: float, result_format: str | None = None
+) -> Elements:
     exponentials = line.exponentials(masked(_precise_enough(line, x, result_format), where), scale, for_log=False)
     result = exponentials.power * inverse_mass(exponentials)
     # Filling last stops whatever gradient arrives at an absent entry, even NaN.
@@ -39,7 +41,9 @@ def softmax_gradient(line: Line, result: Elements, grad: Elements, scale: float)
 
 
 @program
-def log_softmax(line: Line, x: Elements, where: Broadcast | None, scale: float, result_format: str | None) -> Elements:
+def log_softmax(
+    line: Line, x: Elements, where: Broadcast | None, scale: float, result_format: str | None = None
+) -> Elements:
     exponentials = line.exponentials(masked(_precise_enough(line, x, result_format), where), scale, for_log=True)
     result = exponentials.gap - log_mass(line, exponentials.peak, exponentials.rest())
     return result.masked_fill(result == -math.inf, -math.inf) if line.is_differentiated else result

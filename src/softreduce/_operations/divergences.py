@@ -16,12 +16,14 @@ def divergence(
     axis: int,
     scale: float,
     share: float,
+    *,
     format: str | None = None,
-) -> Data:
-    """The axis stays, with length 1."""
-    if share:
-        return engine.run(programs.js, axis, None, x=x, y=y, where=mask, scale=scale, share=share)
-    return engine.run(programs.kl, axis, None, x=x, y=y, where=mask, scale=scale, result_format=format)
+    with_state: bool = False,
+) -> tuple[Data, Data | None]:
+    """Returns the result, in which the axis stays with length 1, and the state if it is asked for."""
+    option: dict[str, Any]
+    program, option = (programs.js, {"share": share}) if share else (programs.kl, {"result_format": format})
+    return engine.run(program, axis, None, x=x, y=y, where=mask, scale=scale, with_state=with_state, **option)
 
 
 def divergence_backward(
@@ -34,9 +36,11 @@ def divergence_backward(
     scale: float,
     share: float,
     wanted: Sequence[bool],
+    *,
+    state: Data | None = None,
     out: Sequence[Data | None] | None = None,
 ) -> tuple[Data | None, Data | None]:
     """Returns the `wanted` gradients of `x` and `y`, which `out` may put in their place."""
     program, options = (programs.js_gradients, {"share": share}) if share else (programs.kl_gradients, {})
-    arguments: dict[str, Any] = {"x": x, "y": y, "where": mask, "grad": grad, "scale": scale, **options}
+    arguments: dict[str, Any] = {"x": x, "y": y, "where": mask, "known": state, "grad": grad, "scale": scale, **options}
     return engine.run(program, axis, None, out=out, **arguments, of_x=wanted[0], of_y=wanted[1])

@@ -178,9 +178,12 @@ class Graph:
         self.operands = list({each.name: each for each in [*self.inputs, *[out.operand for out in outputs]]}.values())
         self.element_outputs = [each for each in outputs if each.operand.role in (Role.ELEMENTS, Role.PER_HEAD)]
         self.line_outputs = [each for each in outputs if each not in self.element_outputs]
+        # Whether the elements' outputs need none of the last pass's folds, and so can be written during that pass.
+        depths = [each.value.depth for each in self.element_outputs]
+        self.writes_early = bool(depths) and max(depths) < self.depth
 
     def passes(self) -> list[list[Node]]:
-        """Returns the folds of each pass over the line. The elements' outputs take one more."""
+        """Returns the folds of each pass over the line. Unless they are written early, the elements take one more."""
         return [[each for each in self.folds if each.depth == depth + 1] for depth in range(self.depth)]
 
     @functools.cached_property

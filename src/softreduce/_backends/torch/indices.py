@@ -46,7 +46,7 @@ def _are_counts(target: Tensor, is_one_hot: bool) -> Tensor:
 
 
 def _is_binary_label(target: Tensor, ignore: int) -> Tensor:
-    target = admit(target, "target")
+    target = admit(target.detach(), "target")
     if target.is_cpu:
         _errors.check_probabilities(target.clone().numpy(), ignore)
     else:

@@ -52,7 +52,7 @@ def _statistics_formula(dtype: torch.dtype, *given: Any) -> tuple[Tensor, Tensor
 def _divergence_formula(dtype: torch.dtype, *given: Any) -> tuple[Tensor, Tensor]:
     sample_weight, summed, scale = given[6:]
     x, y = (whole_logits(Linear(*each), dtype, sample_weight) for each in (given[:3], given[3:6]))
-    results = _operations.divergence(FORMULAS, x, y, None, x.ndim - 1, scale, 0.0).squeeze(-1)
+    results = _operations.divergence(FORMULAS, x, y, None, x.ndim - 1, scale, 0.0)[0].squeeze(-1)
     shares = torch.ones_like(results) if sample_weight is None else sample_weight.to(results.dtype)
     results = results.masked_fill((shares == 0) & (results == torch.inf), 0) * shares
     return results.sum() if summed else results, shares.sum()

@@ -13,11 +13,11 @@ from ..._program import RECORD_FIELDS
 from ..._shapes import row_shape
 from ..._types import LossOptions, Partition
 from . import formulas, operands
-from .gate import check_memory, require
+from .early import comes_early, handed_over
 from .loss_derivatives import derivative
 from .operator import Primitive, saved_arguments
-from .private import is_dense_memory, is_transformed
-from .routing import is_plain, is_traced
+from .private import is_transformed
+from .routing import is_plain
 from .rules import detached, like
 from .tensors import accumulator, needs_grad
 
@@ -25,8 +25,6 @@ _PARAMETERS = (
     "Tensor logits, Tensor target, Tensor? weight, Tensor? sample_weight, "
     "Groups groups, int axis, str reduction, LossOptions options"
 )
-# An early gradient is held until the backward pass. Beyond the cache, scaling it would also cost more than it saves.
-_MOST_EARLY_BYTES = 2**25
 
 
 def _fake_loss(logits: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
@@ -39,20 +37,13 @@ def _fake_loss(logits: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
 
 def _save(ctx: Any, arguments: Sequence[Any], results: tuple[Tensor, Tensor]) -> None:
     ctx.save_for_backward(results[1], *arguments[:4])
-    ctx.options, ctx.is_first_pass = arguments[4:], True
+    ctx.options = arguments[4:]
 
 
 def _hand_over(ctx: Any, grad: Tensor) -> tuple[Tensor]:
-    """Scales the gradient of the forward pass in place, so a second backward pass must compute its own."""
     gradient, logits, *companions = ctx.saved_tensors
-    is_first_pass, ctx.is_first_pass = ctx.is_first_pass, False
-    require(logits, "logits", gradient.shape)
-    check_memory(logits, "logits")
-    if is_first_pass and not (torch.is_grad_enabled() or is_traced(grad)) and is_dense_memory(grad):
-        factor = grad.item()
-        if math.isfinite(factor):  # Or the zeros of rows that do not count would become NaN.
-            return (gradient.data if factor == 1 else gradient.data.mul_(factor),)
-    return (_gradient_without_state(grad, logits, *companions, *ctx.options),)
+    scaled = handed_over(ctx, gradient, logits, grad)
+    return (_gradient_without_state(grad, logits, *companions, *ctx.options) if scaled is None else scaled,)
 
 
 def _gradient_without_state(grad: Tensor, logits: Tensor, target: Tensor, *rest: Any) -> Tensor:
@@ -118,9 +109,7 @@ def cross_entropy(
     if last is not None and last < 0:
         return _operations.cross_entropy(_cpu, *arguments, "never")
     if last == 0:
-        # Half precision would be rounded twice, and could underflow before a loss scale reached it.
-        is_scalable = reduction != "none" and logits.itemsize > 2 and logits.nbytes <= _MOST_EARLY_BYTES
-        chosen = _with_gradient if is_scalable and groups is None else _in_two_visits
+        chosen = _with_gradient if comes_early(logits, reduction) and groups is None else _in_two_visits
         return chosen.apply(*arguments, chosen.on_cpu)[0], None
     needs_no_state = is_transformed() or target.requires_grad or (is_plain(logits) and not needs_grad(logits))
     if groups is None and needs_no_state:

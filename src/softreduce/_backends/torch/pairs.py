@@ -1,14 +1,19 @@
 """The primitives that reduce two tensors along lines, and give both a gradient: divergences and weighted logsumexp."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from ... import _operations
+from ... import _cpu, _operations
 from ..._engine import Engine
 from . import operands
-from .operator import Primitive, saved_arguments
+from .gate import admit, require
+from .operator import Primitive, autograd_function, saved_arguments
+from .private import is_vectorised_gradient
+from .routing import is_traced
 from .rules import like, per_group, with_length
 
 
@@ -47,14 +52,40 @@ def gradients_of_pair(name: str, parameters: str, check: Callable[..., None], op
 
 
 _OF_DIVERGENCE = "Tensor x, Tensor y, Tensor? mask, int axis, float scale, float share"
-divergence = Primitive(
+_without_state = gradients_of_pair("divergence", _OF_DIVERGENCE, operands.divergence_backward)
+_divergence = Primitive(
     "divergence",
     _OF_DIVERGENCE,
     check=operands.divergence,
+    kernel=lambda *arguments: _operations.divergence(*arguments)[0],
     fake=lambda x, y, mask, axis, *_: with_length(x, axis, 1),
-    backward=gradients_of_pair("divergence", _OF_DIVERGENCE, operands.divergence_backward),
+    backward=_without_state,
     differentiable=2,
 )
+
+
+def _save_state(ctx: Any, arguments: Sequence[Any], results: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*arguments[:3])
+    ctx.options, ctx.state, ctx.shape = arguments[3:], results[1], arguments[0].shape
+
+
+def _from_state(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    if torch.is_grad_enabled() or is_traced(grad) or is_vectorised_gradient(grad):  # Autograd cannot see through it.
+        return _without_state(ctx, grad)
+    arguments, grad = _divergence.admitted(saved_arguments(ctx)), admit(grad, "grad")
+    require(arguments[0], "logits", ctx.shape, [grad.dtype])
+    return _backward_on_cpu(grad, *arguments, ctx.needs_input_grad, state=ctx.state)
+
+
+_with_state = autograd_function("divergence_with_state", _save_state, _from_state, constants=5)
+_on_cpu = functools.partial(_operations.divergence, _cpu, with_state=True)
+_backward_on_cpu: Callable[..., Any] = functools.partial(_operations.divergence_backward, _cpu)
+
+
+def divergence(*arguments: Any) -> Tensor:
+    last = _divergence.admits_directly(arguments)
+    return _divergence(*arguments) if last is None or last < 0 else _with_state(*arguments, _on_cpu)[0]
+
 
 _OF_LOGSUMEXP = "Tensor x, Tensor weight, Tensor? mask, Groups groups, int axis"
 weighted_logsumexp = Primitive(

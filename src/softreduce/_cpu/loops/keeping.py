@@ -12,13 +12,22 @@ def is_per_line(node: Node) -> bool:
     return node.level is not Level.ELEMENT
 
 
+def writes_early(graph: Graph) -> bool:
+    """A line that is not needed skips its passes, and must still be written."""
+    return graph.writes_early and graph.needed is None
+
+
 @functools.cache
 def repeated_values(graph: Graph) -> dict[Node, int]:
     """Returns each such value, with the first pass that computes it."""
     passes = [[fold.arguments[0] for fold in folds] for folds in graph.passes()]
+    if writes_early(graph):
+        passes[-1] += [each.value for each in graph.element_outputs]
+    else:
+        passes.append([each.value for each in graph.element_outputs])
     first_pass: dict[Node, int] = {}
     repeated = {}
-    for depth, roots in enumerate([*passes, [each.value for each in graph.element_outputs]]):
+    for depth, roots in enumerate(passes):
         for node in ancestors(roots, lambda each: is_per_line(each) or each in first_pass):
             if node in first_pass:
                 repeated[node] = first_pass[node]

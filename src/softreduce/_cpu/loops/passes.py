@@ -8,7 +8,7 @@ from ..._program import Graph, Level, Node, Role, ancestors, computed_as
 from ..jit.builder import Value, bits_of
 from ..jit.pointers import Pointer, first_lanes
 from ..simd.evaluation import MERGES, Operands, Values, line_values_in
-from .keeping import is_per_line, repeated_values, values_in_scratch
+from .keeping import is_per_line, repeated_values, values_in_scratch, writes_early
 from .layout import RUN, STAGED_ROWS
 from .walks import Along, Step, Strip, Walk
 
@@ -16,7 +16,7 @@ _MOST_SKIPPED_LANES = 8  # More lines than this are seldom all unneeded.
 
 
 def count_passes(graph: Graph) -> int:
-    return graph.depth + bool(graph.element_outputs)
+    return graph.depth + (bool(graph.element_outputs) and not writes_early(graph))
 
 
 class Passes:
@@ -64,7 +64,7 @@ class Passes:
         for depth, folds in enumerate(graph.passes()):
             self._fold(folds, depth, walk.length if is_needed is None else is_needed.select(walk.length, 0))
         self._write_lines()
-        if graph.element_outputs:
+        if graph.element_outputs and not writes_early(graph):
             for is_computed in [True] if is_needed is None else self.code.branches(is_needed):
                 self._write_elements() if is_computed else self._write_zeros()
         for name in self.output_names if is_staged else ():
@@ -113,7 +113,9 @@ class Passes:
             if isinstance(walk, Along) and walk.width == 1 and not walk.order and (place := _single_position(each)):
                 self.lines.known[each] = self._term_at(walk, each.arguments[0].arguments[1], self.lines[place])
         folds = [each for each in folds if each not in self.lines.known]
-        is_last, known = depth == self.graph.depth - 1, self._hoisted([each.arguments[0] for each in folds])
+        is_last = depth == self.graph.depth - 1
+        written = [each.value for each in self.graph.element_outputs if is_last and writes_early(self.graph)]
+        known = self._hoisted([*[each.arguments[0] for each in folds], *written])
         totals = {each: code.variable(each.start, each.dtype, walk.lanes) for each in folds}
         in_runs = [] if walk.tile.is_short else [x for x in folds if (x.op, x.dtype) == ("sum", "float32")]
         for first, last in self._runs(length, bool(in_runs)):
@@ -132,6 +134,8 @@ class Passes:
                 for each, strip in self.kept.items():
                     if repeated_values(self.graph)[each] == depth:
                         walk.write(strip, step, elements.vector(each, walk.lanes))
+                if written:
+                    self._store(step, elements)
             for each in in_runs:
                 totals[each].value += runs[each].value
         for each, total in totals.items():
@@ -188,9 +192,13 @@ class Passes:
             elements = self._elements(step, known, self.graph.depth)
             for strip in self.strips.values() if not self.graph.folds else ():
                 walk.look_ahead(strip, step)
-            values = [elements.vector(each.value, walk.lanes) for each in outputs]
-            for name, value in zip(self.output_names, values, strict=True):
-                walk.write(self.strips[name], step, value)
+            self._store(step, elements)
+
+    def _store(self, step: Step, elements: Values) -> None:
+        """An output may replace an input, so all are computed before any is written."""
+        values = [elements.vector(each.value, self.walk.lanes) for each in self.graph.element_outputs]
+        for name, value in zip(self.output_names, values, strict=True):
+            self.walk.write(self.strips[name], step, value)
 
     def _write_zeros(self) -> None:
         for step in self.walk.steps(0, self.walk.length):

@@ -7,14 +7,14 @@ that `split` makes of the graph.
 import functools
 from typing import Any
 
-from ..._program import Graph, split, split_after_folds
+from ..._program import Graph, graph_of, split, split_after_folds
 from ..._shapes import ceil_div
 from ..._types import Array
 from ..partitions import CheckedGroups, order_format
 from ..runtime import memory
 from ..simd.evaluation import element_inputs
 from .call import Call, Named, add_tables, getter, tables_of
-from .keeping import scratch_bytes
+from .keeping import scratch_bytes, writes_early
 from .layout import Layout, plan_layout
 from .pieces import Hubs, find_hubs, whole_groups
 from .sweep_kernel import sweep_kernel
@@ -72,6 +72,10 @@ def _ends_in_logarithm(graph: Graph) -> bool:
     return not graph.element_outputs and any(each.op in ("log", "log1p") for each in graph.nodes)
 
 
+def _reads_no_table(graph: Graph) -> bool:
+    return not any(each.name.startswith("known") for each in graph.inputs)
+
+
 class Sweep:
     def __init__(self, call: Call) -> None:
         self._call, self._names = call, element_inputs(call.graph)
@@ -110,6 +114,11 @@ class Sweep:
         """Returns the launch and both graphs of each stage, and the launch that writes the elements."""
         graph = self._call.graph
         stages, final = split(graph, True) if graph.folds else ([], graph)
+        if final and writes_early(graph) and _reads_no_table(final) and (partial := stages[-1].partial):
+            stages, final = (
+                [*stages[:-1], stages[-1]._replace(partial=graph_of(partial.outputs + final.outputs, None))],
+                None,
+            )
         launches = [
             (_Launch(each.partial, self._layout, self._names, writes_pieces=True), each.partial, each.merge)
             for each in stages

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..._backends.torch import is_sharded
 from ..._linear import linear_cross_entropy
 from ..._types import LossReduction
 
@@ -71,7 +72,7 @@ class Form(NamedTuple):
 
     def plus(self, term: Any) -> "Form | None":
         """Returns None unless the term has one value for each class, as BART's `final_logits_bias` does."""
-        if type(term) not in (Tensor, torch.nn.Parameter) or self.softcap is not None or self.bias is not None:
+        if not isinstance(term, Tensor) or is_sharded(term) or self.softcap is not None or self.bias is not None:
             return None
         fits = 0 < term.ndim <= len(self.shape) and term.numel() == term.shape[-1] == self.shape[-1]
         if not (fits and term.is_floating_point() and term.device == self.device):
@@ -163,6 +164,8 @@ class DeferredLogits:
         kwargs = kwargs or {}
         if function is torch.tanh and not kwargs:
             return args[0].tanh()
+        if function is Tensor.add and not kwargs and not isinstance(args[0], DeferredLogits):
+            return args[1].__add__(args[0])  # `torch.compile` turns `logits + bias` into `bias.add(logits)`.
         if function is functional.cross_entropy and len(args) == 2 and _is_plain_cross_entropy(*args, **kwargs):
             return _fused_cross_entropy(*args, **kwargs)
         return function(*_computed(args), **_computed(kwargs))
