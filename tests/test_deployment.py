@@ -57,7 +57,7 @@ class Functions(torch.nn.Module):
         )
 
 
-class Losses(torch.nn.Module):
+class MoreFunctions(torch.nn.Module):
     def forward(self, x, index, ptr):
         return (
             sr.softmax(x, dtype=torch.float64),
@@ -66,6 +66,9 @@ class Losses(torch.nn.Module):
             sr.js_divergence(x, x[0], beta=0.2),
             sr.cross_entropy(x, index % 4, focal_gamma=0.5),
             sr.binary_cross_entropy(x, x.cos() > 0.5, pos_weight=x[0].abs(), sample_weight=index, focal_gamma=2.0),
+            sr.group_reduce(x, sr.Groups(index, ignore_index=1), "mean", weight=x[:, 0].exp(), where=x < 1),
+            sr.group_reduce(x, index, "median"),
+            *sr.group_topk(x, index, 2),
             *sr.linear_log_probs(x, x.cos(), index),
             sr.linear_kl_divergence(x, x.cos(), x.sin(), x.cos()),
         )
@@ -126,7 +129,7 @@ class FusedLayers(torch.nn.Module):
         return tuple(layer(x, torch.stack([index, index.flip(0)])) for layer in self.layers)
 
 
-EACH_MODEL = pytest.mark.parametrize("model", [Functions, Losses, StandIns, Modules, FusedLayers])
+EACH_MODEL = pytest.mark.parametrize("model", [Functions, MoreFunctions, StandIns, Modules, FusedLayers])
 DYNAMIC = ({0: Dim.DYNAMIC}, {0: Dim.DYNAMIC}, {0: Dim.AUTO})
 
 

@@ -15,7 +15,7 @@ ROOT = Path(softreduce.__file__).parent
 
 BASE = {"_types", "_errors", "_shapes", "_settings", "_shelter"}
 FUNCTIONS = {"_softmax", "_entropy", "_groups", "_grouped", "_losses", "_linear", "_sharded_losses"}
-FUNCTIONS |= {"_edges", "_attention", "_binary", "_divergences"}
+FUNCTIONS |= {"_edges", "_attention", "_binary", "_divergences", "_ordering", "_sampling"}
 MODULES = {"nn", "_scripting"}
 
 # Each layer, from the bottom up, and what else it may import.

@@ -21,6 +21,7 @@ FOR_SCRIPTS = {
 SIZE = 3
 INDEX, SOURCE = torch.tensor([2, 0, 1, 0, 2, 1, 2, 0]), torch.tensor([1, 7, 3, 3, 0, 5, 2, 6])
 GROUPS, PTR = sr.Groups(INDEX), torch.tensor([0, 3, 5, 8])
+PADDED = sr.Groups(INDEX.masked_fill(SOURCE == 0, -1), ignore_index=-1)
 WEIGHT, MASK = torch.tensor([1, 2, 0.5, 3], dtype=torch.float64), torch.tensor([True, False, True, True])
 MEMBERS = [torch.where(g == INDEX)[0] for g in range(SIZE)]
 ORDER = torch.cat(MEMBERS).argsort()
@@ -45,6 +46,11 @@ def plain_entropy(x, axis=0):
 def capped_loss(x):
     z = 2 * torch.tanh(x / 1.5 / 2)
     return functional.cross_entropy(z, INDEX, label_smoothing=0.1) + 0.1 * z.logsumexp(1).square().mean()
+
+
+def weighted_std(x):
+    shares = x[:, :1].softmax(0)
+    return (shares * (x - (shares * x).sum(0)).square()).sum(0).sqrt()
 
 
 def plain_kl(x, y):
@@ -116,6 +122,20 @@ FUNCTIONS = {
     "var": reduction("var", lambda x: x.var(0, correction=0)),
     "std": reduction("std", lambda x: x.var(0, correction=0).sqrt()),
     "group_logsumexp": reduction("logsumexp", lambda x: x.logsumexp(0)),
+    "weighted std": (
+        lambda x: sr.group_reduce(x, PADDED, "std", weight=x[:, 0].exp(), skipna=True),
+        lambda x: torch.stack([weighted_std(x[rows[rows != 4]]) for rows in MEMBERS]),
+    ),
+    "masked max": (
+        lambda x: sr.group_reduce(x, INDEX, "max", size=SIZE, where=SOURCE),
+        lambda x: torch.stack([x[rows[rows != 4]].amax(0) for rows in MEMBERS]),
+    ),
+    "quantile": (
+        lambda x: sr.group_quantile(x, INDEX, 0.25, size=SIZE) + sr.group_topk(x, GROUPS, 2)[0][:, 1],
+        lambda x: per_group(
+            lambda t: t.sort(0).values[:2].T @ t.new_tensor([5 - len(t), len(t) - 1]) / 4 + t.sort(0).values[-2], x
+        ),
+    ),
     "gather": (lambda x: sr.group_gather(x, SOURCE), lambda x: x[SOURCE]),
     "cross_entropy": (
         lambda x: sr.cross_entropy(x, INDEX, WEIGHT),
@@ -324,6 +344,13 @@ def test_a_weight_of_zero_gets_its_gradient(x):
         assert_close(derivative(lambda weight: sr.logsumexp(x, weight=weight).sum())(weight), expected)
 
 
+def test_samples_under_compile_and_vmap(x):
+    certain, expected = 1e6 * x, sr.group_reduce(x, INDEX, "argmax")
+    sample = partial(sr.group_sample, groups=INDEX, size=SIZE)
+    assert_close(torch.compile(sample, fullgraph=True, backend="aot_eager")(certain), expected)
+    assert_close(func.vmap(sample, randomness="different")(torch.stack([certain] * 2)), torch.stack([expected] * 2))
+
+
 def test_an_index_that_changes_between_vmap_and_the_backward_pass(x):
     index, batch = INDEX.clone(), torch.stack([x, x]).requires_grad_()
     result = func.vmap(lambda x: sr.group_reduce(x, index, size=SIZE))(batch)
@@ -447,11 +474,13 @@ def test_opcheck(x):
         with_gradient(lambda x: softmaxes.logsumexp_and_state(x, None, None, 1)[0], x)
         torch.autograd.functional.hvp(scalar(everything), x, x.cos())
         sr.cross_entropy(x, functional.one_hot(INDEX, 4))
+        sr.group_sample(x, INDEX)
         sr.binary_cross_entropy(x, x.cos().requires_grad_())
         with_gradient(lambda x: sr.linear_kl_divergence(x, x, x, x.cos(), reduction="none"), x)
     defined = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("softreduce::")}
     assert {each.name() for each in calls} == defined - FOR_SCRIPTS - {"softreduce::sort_index"}  # See gpu/.
     for operator, arguments in calls.items():
         arguments = [each.detach() if torch.is_tensor(each) else each for each in arguments]
-        arguments[0].requires_grad_(arguments[0].is_floating_point() and "backward" not in operator.name())
+        is_differentiable = "backward" not in operator.name() and operator.name() != "softreduce::draw"
+        arguments[0].requires_grad_(arguments[0].is_floating_point() and is_differentiable)
         torch.library.opcheck(operator, tuple(arguments))

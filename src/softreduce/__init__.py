@@ -13,6 +13,8 @@ from ._grouped import group_gather, group_log_softmax, group_reduce, group_softm
 from ._groups import Groups
 from ._linear import linear_cross_entropy, linear_kl_divergence, linear_log_probs
 from ._losses import balanced_weights, cross_entropy, group_cross_entropy
+from ._ordering import group_argsort, group_quantile, group_topk
+from ._sampling import group_sample
 from ._settings import set_gpu_kernels
 from ._softmax import log_softmax, logsumexp, softmax
 
@@ -29,12 +31,16 @@ __all__ = [
     "gatv2_scores",
     "get_num_threads",
     "graph_attention",
+    "group_argsort",
     "group_cross_entropy",
     "group_entropy",
     "group_gather",
     "group_log_softmax",
+    "group_quantile",
     "group_reduce",
+    "group_sample",
     "group_softmax",
+    "group_topk",
     "js_divergence",
     "kl_divergence",
     "linear_cross_entropy",

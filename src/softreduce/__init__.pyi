@@ -30,12 +30,16 @@ __all__ = [
     "gatv2_scores",
     "get_num_threads",
     "graph_attention",
+    "group_argsort",
     "group_cross_entropy",
     "group_entropy",
     "group_gather",
     "group_log_softmax",
+    "group_quantile",
     "group_reduce",
+    "group_sample",
     "group_softmax",
+    "group_topk",
     "js_divergence",
     "kl_divergence",
     "linear_cross_entropy",
@@ -87,6 +91,19 @@ class _LineOptions(TypedDict, total=False):
     temperature: float
     where: _Data | None
     dim: Axes
+
+class _GroupOptions(TypedDict, total=False):
+    size: int | None
+    temperature: float
+    where: _Data | None
+    dim: int
+
+class _ReductionOptions(TypedDict, total=False):
+    size: int | None
+    fill: float
+    where: _Data | None
+    skipna: bool
+    dim: int
 
 class _TokenOptions(TypedDict, total=False):
     linear_bias: _Data | None
@@ -180,54 +197,26 @@ def js_divergence(
     logits: npt.ArrayLike, other: _Data, axis: Axes = -1, *, beta: float = 0.5, **options: Unpack[_LineOptions]
 ) -> _Array: ...
 @overload
-def group_softmax(
-    x: _AnyTensor, groups: _Groups, axis: int = 0, *, size: int | None = None, temperature: float = 1.0, dim: int = ...
-) -> Tensor: ...
+def group_softmax(x: _AnyTensor, groups: _Groups, axis: int = 0, **options: Unpack[_GroupOptions]) -> Tensor: ...
 @overload
-def group_softmax(
-    x: npt.ArrayLike,
-    groups: _Groups,
-    axis: int = 0,
-    *,
-    size: int | None = None,
-    temperature: float = 1.0,
-    dim: int = ...,
-) -> _Array: ...
+def group_softmax(x: npt.ArrayLike, groups: _Groups, axis: int = 0, **options: Unpack[_GroupOptions]) -> _Array: ...
 @overload
-def group_log_softmax(
-    x: _AnyTensor, groups: _Groups, axis: int = 0, *, size: int | None = None, temperature: float = 1.0, dim: int = ...
-) -> Tensor: ...
+def group_log_softmax(x: _AnyTensor, groups: _Groups, axis: int = 0, **options: Unpack[_GroupOptions]) -> Tensor: ...
 @overload
-def group_log_softmax(
-    x: npt.ArrayLike,
-    groups: _Groups,
-    axis: int = 0,
-    *,
-    size: int | None = None,
-    temperature: float = 1.0,
-    dim: int = ...,
-) -> _Array: ...
+def group_log_softmax(x: npt.ArrayLike, groups: _Groups, axis: int = 0, **options: Unpack[_GroupOptions]) -> _Array: ...
+@overload
+def group_entropy(logits: _AnyTensor, groups: _Groups, axis: int = 0, **options: Unpack[_GroupOptions]) -> Tensor: ...
 @overload
 def group_entropy(
-    logits: _AnyTensor,
-    groups: _Groups,
-    axis: int = 0,
-    *,
-    size: int | None = None,
-    temperature: float = 1.0,
-    where: _Data | None = None,
-    dim: int = ...,
+    logits: npt.ArrayLike, groups: _Groups, axis: int = 0, **options: Unpack[_GroupOptions]
+) -> _Array: ...
+@overload
+def group_sample(
+    logits: _AnyTensor, groups: _Groups, axis: int = 0, *, generator: object = None, **options: Unpack[_GroupOptions]
 ) -> Tensor: ...
 @overload
-def group_entropy(
-    logits: npt.ArrayLike,
-    groups: _Groups,
-    axis: int = 0,
-    *,
-    size: int | None = None,
-    temperature: float = 1.0,
-    where: _Data | None = None,
-    dim: int = ...,
+def group_sample(
+    logits: npt.ArrayLike, groups: _Groups, axis: int = 0, *, generator: object = None, **options: Unpack[_GroupOptions]
 ) -> _Array: ...
 @overload
 def group_reduce(
@@ -236,10 +225,9 @@ def group_reduce(
     reduce: Reduction = "sum",
     axis: int = 0,
     *,
-    size: int | None = None,
-    fill: float = 0,
     ddof: float = 0,
-    dim: int = ...,
+    weight: _Data | None = None,
+    **options: Unpack[_ReductionOptions],
 ) -> Tensor: ...
 @overload
 def group_reduce(
@@ -248,11 +236,50 @@ def group_reduce(
     reduce: Reduction = "sum",
     axis: int = 0,
     *,
-    size: int | None = None,
-    fill: float = 0,
     ddof: float = 0,
-    dim: int = ...,
+    weight: _Data | None = None,
+    **options: Unpack[_ReductionOptions],
 ) -> _Array: ...
+@overload
+def group_quantile(
+    x: _AnyTensor, groups: _Groups, q: _Data, axis: int = 0, **options: Unpack[_ReductionOptions]
+) -> Tensor: ...
+@overload
+def group_quantile(
+    x: npt.ArrayLike, groups: _Groups, q: _Data, axis: int = 0, **options: Unpack[_ReductionOptions]
+) -> _Array: ...
+@overload
+def group_argsort(
+    x: _AnyTensor, groups: _Groups, axis: int = 0, *, descending: bool = False, dim: int = ...
+) -> Tensor: ...
+@overload
+def group_argsort(
+    x: npt.ArrayLike, groups: _Groups, axis: int = 0, *, descending: bool = False, dim: int = ...
+) -> _Array: ...
+@overload
+def group_topk(
+    x: _AnyTensor,
+    groups: _Groups,
+    k: int,
+    axis: int = 0,
+    *,
+    size: int | None = None,
+    largest: bool = True,
+    fill: float = 0,
+    dim: int = ...,
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def group_topk(
+    x: npt.ArrayLike,
+    groups: _Groups,
+    k: int,
+    axis: int = 0,
+    *,
+    size: int | None = None,
+    largest: bool = True,
+    fill: float = 0,
+    dim: int = ...,
+) -> tuple[_Array, _Array]: ...
 @overload
 def group_gather(values: _AnyTensor, groups: _Groups, axis: int = 0, *, dim: int = ...) -> Tensor: ...
 @overload
@@ -374,6 +401,7 @@ def group_cross_entropy(
     groups: _Groups,
     *,
     size: int | None = None,
+    where: _Data | None = None,
     sample_weight: _Data | None = None,
     reduction: LossReduction = "mean",
     return_grad: Literal[False] = False,
@@ -385,6 +413,7 @@ def group_cross_entropy(
     groups: _Groups,
     *,
     size: int | None = None,
+    where: _Data | None = None,
     sample_weight: _Data | None = None,
     reduction: LossReduction = "mean",
     return_grad: Literal[True],
@@ -396,6 +425,7 @@ def group_cross_entropy(
     groups: _Groups,
     *,
     size: int | None = None,
+    where: _Data | None = None,
     sample_weight: _Data | None = None,
     reduction: LossReduction = "mean",
     return_grad: Literal[False] = False,
@@ -407,6 +437,7 @@ def group_cross_entropy(
     groups: _Groups,
     *,
     size: int | None = None,
+    where: _Data | None = None,
     sample_weight: _Data | None = None,
     reduction: LossReduction = "mean",
     return_grad: Literal[True],
@@ -418,6 +449,7 @@ def group_cross_entropy(
     groups: _Groups,
     *,
     size: int | None = None,
+    where: _Data | None = None,
     sample_weight: _Data | None = None,
     reduction: LossReduction = "mean",
     return_grad: bool,

@@ -8,13 +8,11 @@ from ._arguments import (
     backend_of,
     fx_leaf,
     inverse_temperature,
-    memory_position,
     one_axis,
 )
-from ._arguments.axes import Axes, as_lines, as_mask, for_rows_or_elements, mask_like, sorted_axes
-from ._backends import Backend
-from ._groups import GroupsLike, as_partition
-from ._types import Array, ArrayLike
+from ._arguments.axes import Axes, as_lines, mask_like, sorted_axes
+from ._groups import GroupsLike, for_each_group, grouped_rows
+from ._types import ArrayLike
 
 
 @fx_leaf
@@ -78,15 +76,8 @@ def group_entropy(
     backend = backend_of(logits)
     logits = backend.as_float(backend.as_data(logits, "logits", is_operand=True))
     axis = one_axis(axis_or_dim(axis, dim), logits.ndim)
-    partition = as_partition(backend, groups, size, logits, logits.shape[axis])
+    partition, mask = grouped_rows(backend, groups, size, logits, axis, where, "logits")
     scale = inverse_temperature(temperature, logits.dtype)
-    position = memory_position(backend, logits, axis)
-    mask = None if where is None else backend.moveaxis(_mask_of_rows(backend, where, logits, axis), axis, position)
-    result = backend.entropy(
-        backend.moveaxis(logits, axis, position), position, mask=mask, groups=partition, scale=scale
-    )
-    return backend.moveaxis(result, position, axis)
-
-
-def _mask_of_rows(backend: Backend[Array], where: ArrayLike, logits: Array, axis: int) -> Array:
-    return for_rows_or_elements(backend, as_mask(backend, where, logits), "where", logits, "logits", axis)
+    position, logits, mask = as_lines(backend, (axis,), logits, mask)
+    result = backend.entropy(logits, position, mask=mask, groups=partition, scale=scale)
+    return for_each_group(backend.moveaxis(result, position, axis), groups, axis)

@@ -64,7 +64,10 @@ def check_range(ids: np.ndarray, size: int | None, name: str, ignore: int | None
             f"or pass ignore_index={value} to skip such rows (it is {ignore})."
         )
     if value < 0:
-        raise IndexError(f"{found}, but an index cannot be negative. Drop such rows, or number them from 0.")
+        raise IndexError(
+            f"{found}, but an index cannot be negative. "
+            f"To leave such rows out, pass Groups(index, ignore_index={value})."
+        )
     raise IndexError(f"{found}, but the size is {size}. Every index must be below it: fix the index or raise the size.")
 
 

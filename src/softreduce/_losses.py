@@ -1,10 +1,12 @@
 """Cross-entropy over classes and over groups, and class weights for it."""
 
+import math
 from typing import Any
 
 from ._arguments import (
     CLASS_AXIS,
     UNSET,
+    as_factors,
     as_ids,
     axis_or_dim,
     backend_of,
@@ -14,6 +16,7 @@ from ._arguments import (
     memory_position,
     one_axis,
 )
+from ._arguments.axes import lined_up
 from ._arguments.losses import (
     LOSS_REDUCTIONS,
     PLAIN_OPTIONS,
@@ -22,8 +25,9 @@ from ._arguments.losses import (
     loss_companions,
     loss_options,
 )
-from ._groups import GroupsLike, as_partition, without_many_empty_groups
-from ._types import ArrayLike, LossReduction
+from ._backends import Backend
+from ._groups import GroupsLike, for_each_group, grouped_rows, without_many_empty_groups
+from ._types import ArrayLike, Data, LossReduction
 
 
 @fx_leaf
@@ -112,6 +116,7 @@ def group_cross_entropy(
     groups: GroupsLike,
     *,
     size: int | None = None,
+    where: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     reduction: LossReduction = "mean",
     return_grad: bool = False,
@@ -119,11 +124,14 @@ def group_cross_entropy(
     """Returns `-sum(target * log_softmax(scores))` for each group: the loss of conditional logit and of ranking.
 
     Args:
-        scores: `(rows,)`: the score of each alternative.
-        target: `(rows,)`: booleans, 0 and 1, or soft weights.
+        scores: `(rows, ...)`: the score of each alternative. Further axes, such as the draws of a mixed logit, give
+            losses of their own, in the shape `(size, ...)`.
+        target: `(rows,)`, or the shape of `scores`: booleans, 0 and 1, or soft weights.
         groups: The choice set of each row, as a 1-D index or a `Groups`.
         size: The number of groups. By default, the largest index plus one.
-        sample_weight: `(size,)`: scales a group's loss and its share of the mean's denominator.
+        where: Which alternatives are available, as in `group_softmax`. The score and the target of any other may hold
+            anything.
+        sample_weight: `(size,)` or `(size, ...)`: scales a group's loss and its share of the mean's denominator.
         reduction: "none", "sum" or "mean". A group with no target mass adds nothing and is not counted.
         return_grad: Also return the gradient of the summed result with respect to `scores`, with no autograd.
 
@@ -134,20 +142,18 @@ def group_cross_entropy(
     backend = backend_of(scores)
     scores = backend.as_float(backend.as_data(scores, "scores", is_operand=True))
     target = backend.as_companion(target, scores, "target")
-    if scores.ndim != 1 or target.shape != scores.shape:
+    if scores.ndim == 0 or (target.shape != scores.shape and target.shape != scores.shape[:1]):
         raise ValueError(
             f"scores has shape {tuple(scores.shape)} and target has shape {tuple(target.shape)}, "
-            "but both must be 1-D, with one entry per row."
+            "but target needs one entry per row, or the shape of scores."
         )
     choice(reduction, LOSS_REDUCTIONS, "reduction")
-    if backend.kind(target) == "i":
-        target = backend.checked_counts(target, is_one_hot=False)
-    partition = as_partition(backend, groups, size, scores, scores.shape[0])
-    if sample_weight is None and reduction != "none":
+    partition, mask = grouped_rows(backend, groups, size, scores, 0, where, "scores")
+    target = _target_of_groups(backend, lined_up(target, scores, 0), mask, scores)
+    if sample_weight is not None:
+        sample_weight = _weights_of_groups(backend, sample_weight, scores, partition.size, reduction)
+    elif reduction != "none":
         partition = without_many_empty_groups(backend, partition)
-    sample_weight = as_weights(
-        backend, sample_weight, scores, (partition.size,), "sample_weight", "group", is_relative=reduction == "mean"
-    )
     loss, gradient = backend.cross_entropy(
         scores,
         target,
@@ -158,8 +164,25 @@ def group_cross_entropy(
         options=PLAIN_OPTIONS,
         return_grad=return_grad,
     )
-    loss = backend.unbox(loss)
+    loss = for_each_group(loss, groups, 0) if reduction == "none" else backend.unbox(loss)
     return (loss, gradient) if return_grad else loss
+
+
+def _target_of_groups(backend: Backend[Data], target: Data, mask: Data | None, scores: Data) -> Data:
+    """The target carries the mask, as -inf, so that the scores need no copy."""
+    if backend.kind(target) == "i":
+        target = backend.checked_counts(target if mask is None else backend.where(mask, target, 0), is_one_hot=False)
+    if mask is not None:
+        target = backend.where(mask, as_factors(backend, target, scores), -math.inf)
+    return target if scores.ndim == 1 else backend.broadcast_to(target, scores.shape)
+
+
+def _weights_of_groups(backend: Backend[Data], given: ArrayLike, scores: Data, size: int, reduction: str) -> Data:
+    weights, shape = backend.as_companion(given, scores, "sample_weight"), (size, *scores.shape[1:])
+    needed = shape if weights.ndim > 1 else shape[:1]
+    checked = as_weights(backend, weights, scores, needed, "sample_weight", "group", is_relative=reduction == "mean")
+    assert checked is not None
+    return checked if needed == shape else backend.broadcast_to(checked.reshape(size, *[1] * (scores.ndim - 1)), shape)
 
 
 @fx_leaf

@@ -23,7 +23,7 @@ def resized(shape: Sequence[int], axis: int, length: int) -> tuple[int, ...]:
 def row_shape(shape: Sequence[int], axis: int, groups: Partition | None) -> tuple[int, ...]:
     """Returns the shape of a loss's rows, for logits of `shape`."""
     lengths = tuple(shape)
-    return lengths[:axis] + lengths[axis + 1 :] if groups is None else (groups.size,)
+    return lengths[:axis] + lengths[axis + 1 :] if groups is None else resized(lengths, axis, groups.size)
 
 
 def around(shape: Sequence[int], axis: int) -> tuple[int, int]:

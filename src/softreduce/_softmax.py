@@ -110,7 +110,7 @@ def logsumexp(
 
     if weight is None:
         return shaped(backend.logsumexp(lines, position, mask=mask))
-    result, sign = backend.weighted_logsumexp(lines, weight, mask, None, position, bool(return_sign))
+    result, sign = backend.weighted_logsumexp(lines, weight, mask, None, position, False, bool(return_sign))
     return (shaped(result), shaped(sign)) if return_sign else shaped(result)
 
 

@@ -41,7 +41,9 @@ class Array(Protocol):
 Data = TypeVar("Data", bound=Array)  # Arrays, or else tensors, throughout one call.
 ArrayLike: TypeAlias = Any  # Of a kind that is known only at run time: a tensor, or whatever `np.asarray` reads.
 
-Reduction: TypeAlias = Literal["sum", "mean", "prod", "min", "max", "argmin", "argmax", "var", "std", "logsumexp"]
+Reduction: TypeAlias = Literal[
+    "sum", "mean", "prod", "min", "max", "argmin", "argmax", "var", "std", "logsumexp", "count", "median"
+]
 EdgeReduction: TypeAlias = Literal["sum", "mean", "min", "max", "softmax"]
 Activation: TypeAlias = Literal["relu"]
 LossReduction: TypeAlias = Literal["mean", "sum", "none"]
@@ -76,6 +78,36 @@ class Partition:
         # In a compiled graph for a GPU: the checked index, the order of the rows, and the pointer into that order.
         self.sort: tuple[Any, ...] = ()
         self.keeps_sort = False  # It was made in that graph, whose tensors must not stay on anything older.
+
+
+class Selection(NamedTuple, Generic[Data]):
+    """Which elements a reduction takes, and how often. Both arrays have the shape of the data."""
+
+    weight: Data | None
+    where: Data | None
+    skips_nan: bool
+
+
+EVERY_ELEMENT: Selection[Any] = Selection(None, None, False)
+
+
+class Window(NamedTuple):
+    """The ranks of a group that must be put in order, for `n` numbers in it.
+
+    They start at `floor(first * (n - 1))`, and end `span` after `floor(last * (n - 1))`.
+    """
+
+    first: float
+    last: float
+    span: int
+
+
+class Ranking(NamedTuple, Generic[Data]):
+    positions: (
+        Data  # In the shape of the data: group by group, and by rank within each. Any outside the window is junk.
+    )
+    counts: Data  # For each group, how many elements are not left out,
+    nans: Data  # and how many of those are NaN.
 
 
 class LossOptions(NamedTuple):

@@ -46,6 +46,8 @@ def grouped_calls(x):
     return [
         sr.group_log_softmax(x, index),
         *[sr.group_reduce(x, index, how) for how in ("sum", "mean", "prod", "max", "std")],
+        *[sr.group_reduce(x, index, how, weight=x[:, 0], skipna=True) for how in ("sum", "mean")],
+        sr.group_sample(x, index) * sr.group_reduce(x, index, "count", where=index) * x[0, 0],
         sr.edge_aggregate(x[:, :4], nodes, index, index),
         sr.edge_aggregate(x[:, 0], x[:50], index, index, reduce="softmax", edge=x, activation="relu", scale=x[0]),
         sr.edge_aggregate(None, x[:50], index, index, reduce="max"),

@@ -11,7 +11,9 @@ from ..conformance.test_known_answers import *  # noqa: F403
 from ..conformance.test_linear import *  # noqa: F403
 from ..conformance.test_losses import *  # noqa: F403
 from ..conformance.test_messages import *  # noqa: F403
+from ..conformance.test_ordering import *  # noqa: F403
 from ..conformance.test_reductions import *  # noqa: F403
+from ..conformance.test_selection import *  # noqa: F403
 from ..conformance.test_softmax import *  # noqa: F403
 from ..conformance.test_spellings import *  # noqa: F403
 

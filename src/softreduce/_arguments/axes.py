@@ -28,6 +28,10 @@ def as_lines(backend: Backend[Data], axes: tuple[int, ...], x: Data, *companions
     position = memory_position(backend, x, axes[0]) if len(axes) == 1 else min((*axes, x.ndim - len(axes)))
     if axes == (position,):
         return position, x, *companions
+    if len(axes) == 1:
+        return position, *[
+            None if each is None else backend.moveaxis(each, axes[0], position) for each in (x, *companions)
+        ]
     places = tuple(range(position, position + len(axes)))
     x = backend.moveaxis(backend.as_data(x, "the data"), axes, places)  # Merging may read it before any operation does.
     end = position + len(axes)
@@ -52,10 +56,13 @@ def mask_like(backend: Backend[Data], where: ArrayLike | None, x: Data, name: st
     return None if where is None else broadcast_like(backend, as_mask(backend, where, x), "where", x, name)
 
 
-def broadcast_like(backend: Backend[Data], given: Data, label: str, x: Data, name: str, remedy: str = "") -> Data:
+def broadcast_like(
+    backend: Backend[Data], given: Data, label: str, x: Data, name: str, rows_along: int | None = None
+) -> Data:
     """Returns an argument in the shape of `x`. Errors call the two `label` and `name`."""
     lengths = zip(reversed(given.shape), reversed(x.shape), strict=False)
     if given.ndim > x.ndim or any(length != 1 and length != wanted for length, wanted in lengths):
+        remedy = "" if rows_along is None else f", or have one entry for each row along axis {rows_along}"
         raise ValueError(
             f"{label} has shape {tuple(given.shape)}, but it must broadcast to "
             f"the shape {tuple(x.shape)} of {name}{remedy}."
@@ -63,11 +70,15 @@ def broadcast_like(backend: Backend[Data], given: Data, label: str, x: Data, nam
     return given if not backend.is_exported() and given.shape == x.shape else backend.broadcast_to(given, x.shape)
 
 
-def for_rows_or_elements(backend: Backend[Data], given: Data, label: str, x: Data, name: str, axis: int) -> Data:
-    """`broadcast_like`, except that a 1-D argument as long as `axis` has one entry for each row along it."""
+def lined_up(given: Data, x: Data, axis: int) -> Data:
+    """A 1-D argument that is as long as `axis` has one entry for each row along it. Any other simply broadcasts."""
     if given.ndim == 1 and x.ndim > axis + 1 and given.shape[0] == x.shape[axis]:
-        given = given.reshape(given.shape[0], *[1] * (x.ndim - 1 - axis))
-    return broadcast_like(backend, given, label, x, name, remedy=f", or have one entry for each row along axis {axis}")
+        return given.reshape(given.shape[0], *[1] * (x.ndim - 1 - axis))
+    return given
+
+
+def for_rows_or_elements(backend: Backend[Data], given: Data, label: str, x: Data, name: str, axis: int) -> Data:
+    return broadcast_like(backend, lined_up(given, x, axis), label, x, name, rows_along=axis)
 
 
 def broadcast_pair(backend: Backend[Data], **named: Data) -> tuple[Data, Data]:
@@ -84,3 +95,8 @@ def broadcast_pair(backend: Backend[Data], **named: Data) -> tuple[Data, Data]:
         )
     shape = tuple(b if a == 1 else a for a, b in pairs)
     return backend.broadcast_to(first, shape), backend.broadcast_to(second, shape)
+
+
+def with_a_row(backend: Backend[Data], x: Data, axis: int) -> Data:
+    """Returns `x`, or in place of no rows a row of zeros, which can be read and then masked."""
+    return x if backend.is_exported() or x.shape[axis] else backend.astype(x.sum(axis, keepdims=True), x.dtype)

@@ -8,14 +8,27 @@ from typing import Any
 import numpy as np
 
 from .. import _cpu, _errors, _operations
-from .._cpu import partition  # noqa: F401
-from .._types import FLOAT_FORMATS, Array, ArrayLike, BinaryOperands, Head, Linear, LossOptions, Messages, Partition
+from .._cpu import partition, rank  # noqa: F401
+from .._types import (
+    EVERY_ELEMENT,
+    FLOAT_FORMATS,
+    Array,
+    ArrayLike,
+    BinaryOperands,
+    Head,
+    Linear,
+    LossOptions,
+    Messages,
+    Partition,
+    Selection,
+)
 from . import heads
 from .loading import load_tensor_backend
 from .projection import Job
 from .reading import KINDS, as_real_array
 
 broadcast_to = np.broadcast_to
+stack = np.stack
 where = np.where
 int64 = np.dtype(np.int64)
 uint64 = np.dtype(np.uint64)
@@ -23,6 +36,7 @@ float32 = np.dtype(np.float32)
 float64 = np.dtype(np.float64)
 
 weighted_logsumexp = functools.partial(_operations.weighted_logsumexp, _cpu)
+draw = functools.partial(_operations.draw, _cpu)
 gather = functools.partial(_operations.gather, _cpu)
 aggregate = functools.partial(_operations.aggregate, _cpu)
 dot_scores = functools.partial(_operations.dot_scores, _cpu)
@@ -257,8 +271,35 @@ def entropy(
     return _operations.entropy(_cpu, x, mask, groups, axis, scale)
 
 
-def reduce(x: np.ndarray, groups: Partition, axis: int, how: str, *, fill: float = 0, ddof: float = 0.0) -> np.ndarray:
-    return _operations.reduce(_cpu, x, groups, axis, how, fill, ddof)
+def reduce(
+    x: np.ndarray,
+    groups: Partition,
+    axis: int,
+    how: str,
+    *,
+    fill: float = 0,
+    ddof: float = 0.0,
+    selection: Selection[np.ndarray] | None = None,
+) -> np.ndarray:
+    return _operations.reduce(_cpu, x, groups, axis, how, fill, ddof, selection or EVERY_ELEMENT)
+
+
+def take(x: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
+    return x.take(positions) if x.ndim == 1 else np.take_along_axis(x, positions, axis)
+
+
+def arange(length: int, like: Array) -> np.ndarray:
+    return np.arange(length)
+
+
+def highest(ids: np.ndarray, lowest: int) -> np.ndarray:
+    return ids.max(initial=lowest)
+
+
+def random_seeds(shape: tuple[int, ...], like: Any, generator: Any) -> np.ndarray:
+    generator = np.random if generator is None else generator
+    draw = generator.integers if isinstance(generator, np.random.Generator) else generator.randint
+    return draw(-(2**31), 2**31, shape, np.int32)
 
 
 def extreme(

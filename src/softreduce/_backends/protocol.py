@@ -3,7 +3,21 @@
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from .._types import Array, ArrayLike, BinaryOperands, Data, DType, Head, Linear, LossOptions, Messages, Partition
+from .._types import (
+    Array,
+    ArrayLike,
+    BinaryOperands,
+    Data,
+    DType,
+    Head,
+    Linear,
+    LossOptions,
+    Messages,
+    Partition,
+    Ranking,
+    Selection,
+    Window,
+)
 
 Type = TypeVar("Type", bound=DType)
 Given = TypeVar("Given", contravariant=True)
@@ -65,6 +79,16 @@ class Conversions(Protocol[Data, Type]):
 
     def where(self, condition: Data, x: Data, other: Any, /) -> Data: ...
 
+    def take(self, x: Data, positions: Data, axis: int) -> Data:
+        """`positions` has the shape of `x`, except along the axis."""
+
+    def stack(self, parts: list[Data], /) -> Data: ...
+
+    def arange(self, length: int, like: Data) -> Data: ...
+
+    def random_seeds(self, shape: tuple[int, ...], like: Any, generator: Any) -> Data:
+        """Returns int32 from a generator of this backend's library, or from its global one."""
+
     def moveaxis(self, x: Data, source: int | tuple[int, ...], destination: int | tuple[int, ...]) -> Data: ...
 
     def broadcast_to(self, x: Data, shape: tuple[int, ...], /) -> Data: ...
@@ -122,6 +146,9 @@ class Indices(Protocol[Data]):
 
     def ptr_of_sizes(self, sizes: Data) -> Data: ...
 
+    def highest(self, ids: Data, lowest: int) -> Data:
+        """Returns the maximum, and at least `lowest`."""
+
     def read_count(self, value: Data) -> int: ...
 
     def without_empty_groups(self, groups: Partition) -> Partition: ...
@@ -158,7 +185,15 @@ class Operations(Protocol[Data]):
         """A whole axis stays, with length 1."""
 
     def weighted_logsumexp(
-        self, x: Data, weight: Data, mask: Data | None, groups: Partition | None, axis: int, is_signed: bool, /
+        self,
+        x: Data,
+        weight: Data,
+        mask: Data | None,
+        groups: Partition | None,
+        axis: int,
+        skips_nan: bool,
+        is_signed: bool,
+        /,
     ) -> tuple[Data, Data]:
         """Also returns the sign of the sum. Unless `is_signed`, a negative one gives NaN."""
 
@@ -169,8 +204,24 @@ class Operations(Protocol[Data]):
         """A whole axis stays, with length 1."""
 
     def reduce(
-        self, x: Data, groups: Partition, axis: int, how: str, *, fill: float = 0, ddof: float = 0.0
-    ) -> Data: ...
+        self,
+        x: Data,
+        groups: Partition,
+        axis: int,
+        how: str,
+        *,
+        fill: float = 0,
+        ddof: float = 0.0,
+        selection: Selection[Data] | None = None,
+    ) -> Data:
+        """With a selection, `how` may also be "count", "argmin" and "argmax", and an extreme of integers."""
+
+    def draw(self, x: Data, mask: Data | None, seeds: Data, groups: Partition, axis: int, scale: float, /) -> Data: ...
+
+    def rank(
+        self, x: Data, mask: Data | None, groups: Partition, axis: int, descends: bool, window: Window, /
+    ) -> Ranking[Data]:
+        """Takes floats or int64. NaN comes after all numbers, and what the mask leaves out has no rank."""
 
     def extreme(self, x: Data, groups: Partition, axis: int, *, largest: bool, fill: float = 0) -> tuple[Data, Data]:
         """Returns each group's first maximum or minimum, and its position."""

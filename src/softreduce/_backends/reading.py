@@ -38,15 +38,16 @@ def _read(x: ArrayLike, name: str) -> np.ndarray:
     if torch and isinstance(x, torch.fx.Proxy):
         raise SymbolicArgumentError(x, name)
     try:
-        array = np.asarray(decoded(x))
+        array = np.asarray(_decoded(x))
     except ValueError as error:
         raise ValueError(f"{name} is not rectangular: {error} For ragged data use the group_ functions.") from None
     if array.dtype == object and hasattr(x, "dtypes"):
-        return np.asarray(array.tolist())  # pandas boxes nullable and mixed numeric columns.
+        # pandas boxes nullable and mixed numeric columns.
+        return np.asarray(np.where(np.asarray(x.isna()), np.nan, array).tolist())
     return array
 
 
-def decoded(column: ArrayLike) -> ArrayLike:
+def _decoded(column: ArrayLike) -> ArrayLike:
     """Returns an Arrow dictionary column as its values. NumPy would read a null there as some other value."""
     is_dictionary = hasattr(getattr(column, "type", None), "index_type")
     return column.cast(column.type.value_type) if is_dictionary else column

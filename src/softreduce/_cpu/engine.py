@@ -53,18 +53,18 @@ _variants: dict[tuple[object, ...], _Variant] = {}
 
 
 def _compact_roles(program: Program, arguments: dict[str, Any], axis: int, *, is_grouped: bool) -> dict[str, Role]:
-    """Finds the broadcast operands whose memory holds one value in all, for each position, or for each line."""
+    """Finds the operands whose memory holds only a value for each position, for each line, or one in all."""
     roles = {}
-    for name in program.broadcast:
-        if arguments[name] is None or not (strides := memory.strides(arguments[name])):
+    for name, role in program.roles.items():
+        x = arguments[name]
+        if role is not Role.ELEMENTS or name == program.first or x is None or not (strides := memory.strides(x)):
             continue
-        shape = resized(arguments[name].shape, axis, 1)
-        steps = [step for length, step in merge_axes(shape, strides) if length != 1]
-        if not any(steps) and strides[axis] in (0, 1):
-            roles[name] = Role.PER_POSITION if strides[axis] else Role.SCALAR
-        elif steps == [1] and strides[axis] == 0 and not is_grouped:
-            roles[name] = Role.PER_LINE
-    return roles if not roles or 0 not in arguments[program.first].shape else {}
+        steps = [step for length, step in merge_axes(resized(x.shape, axis, 1), strides) if length != 1]
+        if not any(steps) and strides[axis] == 1:
+            roles[name] = Role.PER_POSITION
+        elif name in program.broadcast and strides[axis] == 0 and not is_grouped and steps in ([], [0], [1]):
+            roles[name] = Role.PER_LINE if steps == [1] else Role.SCALAR
+    return roles
 
 
 class _Recipe:
@@ -76,7 +76,7 @@ class _Recipe:
         like = arguments[program.first]
         shape = data_shape(program, like.shape, axis, groups)
         is_long = shape[axis] >= 2**31
-        compact = _compact_roles(program, arguments, axis, is_grouped=groups is not None)
+        compact = {} if is_over_edges else _compact_roles(program, arguments, axis, is_grouped=groups is not None)
         key = (is_long, *compact.items(), *signature_of(program, arguments))
         variant = _variants.get(key) or remember(_variants, key, _Variant(program, arguments, is_long, compact))
         (outer, inner), size = around(shape, axis), 1 if groups is None else groups.size

@@ -3,7 +3,12 @@
 import math
 
 from .._program import Broadcast, Elements, Exponentials, Line, PerLine, Symbol, program
+from .reductions import kept
 from .softmax import masked
+
+
+def _selected(x: Symbol, weight: Symbol, is_kept: Symbol | None) -> tuple[Symbol, Symbol]:
+    return masked(x, is_kept), weight if is_kept is None else weight.where(is_kept, 0)
 
 
 def _exponentials(line: Line, x: Symbol, weight: Symbol) -> Exponentials:
@@ -19,9 +24,9 @@ def _powers_without_weight(line: Line, x: Symbol, peak: Symbol, weight: Symbol) 
 
 @program
 def logsumexp(
-    line: Line, x: Elements, weight: Broadcast, where: Broadcast | None, is_signed: bool
+    line: Line, x: Elements, weight: Broadcast, where: Broadcast | None, skips_nan: bool, is_signed: bool
 ) -> tuple[PerLine, PerLine]:
-    x, weight = masked(x, where), weight if where is None else weight.where(where, 0)
+    x, weight = _selected(x, weight, kept(x, weight, where, skips_nan))
     exponentials = _exponentials(line, x, weight)
     at_peak, elsewhere = exponentials.weighted_masses(weight)
     if line.is_differentiated:
@@ -41,9 +46,16 @@ def logsumexp(
 
 @program
 def gradients(
-    line: Line, x: Elements, weight: Broadcast, where: Broadcast | None, grad: PerLine, of_x: bool, of_weight: bool
+    line: Line,
+    x: Elements,
+    weight: Broadcast,
+    where: Broadcast | None,
+    grad: PerLine,
+    skips_nan: bool,
+    of_x: bool,
+    of_weight: bool,
 ) -> tuple[Elements | None, Elements | None]:
-    x, weight = masked(x, where), weight if where is None else weight.where(where, 0)
+    x, weight = _selected(x, weight, kept(x, weight, where, skips_nan))
     exponentials = _exponentials(line, x, weight)
     at_peak, elsewhere = exponentials.weighted_masses(weight)
     total = at_peak + elsewhere

@@ -20,8 +20,9 @@ from .losses import (
     precise_format,
 )
 from .messages import Form, Wanted, message_gradients, reduce_messages, reduce_neighbours
-from .reductions import extreme, extreme_backward, gather, mean_backward, reduce, reduce_backward
+from .reductions import extreme, extreme_backward, gather, mean_backward, reduce, reduce_backward, reduce_gradients
 from .softmax import (
+    draw,
     entropy,
     entropy_backward,
     log_softmax_tangent,

@@ -1,7 +1,7 @@
 """Cross-entropy and its gradient, of whole rows or of the classes that one shard holds.
 
-A target is class ids, or has the shape of the logits. Groups come with 1-D logits and such a target. The *state* of a
-loss is flat: the fields of each row's record, and then the mean's denominator.
+A target is class ids, or has the shape of the logits. Groups come with such a target, in which -inf leaves an element
+out. The *state* of a loss is flat: the fields of each row's record, and then the mean's denominator.
 """
 
 import math

@@ -4,9 +4,9 @@ from typing import Any
 
 from .._engine import Engine
 from .._math import messages as programs
-from .._math import reductions
 from .._math.messages import Form, Wanted
 from .._types import Data, Partition
+from .reductions import sum_of_rows
 
 
 def reduce_messages(
@@ -46,5 +46,5 @@ def message_gradients(
     of_values, of_weights, of_edge, parts = engine.run(
         programs.gradients, 0, source, source=groups, out=out, **named, form=form, wanted=wanted
     )
-    of_scale = None if parts is None else engine.run(reductions.total, 0, None, x=parts, is_float=True)[0]
+    of_scale = None if parts is None else sum_of_rows(engine, parts)
     return of_values, of_weights, of_edge, of_scale

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._engine import Engine
 from .._math import entropy as entropies
+from .._math import sampling
 from .._math import softmax as softmaxes
 from .._math import weighted_logsumexp as weighted
 from .._types import Data, Partition
@@ -101,10 +102,19 @@ def logsumexp_curvature(
 
 
 def weighted_logsumexp(
-    engine: Engine, x: Data, weight: Data, mask: Data | None, groups: Partition | None, axis: int, is_signed: bool
+    engine: Engine,
+    x: Data,
+    weight: Data,
+    mask: Data | None,
+    groups: Partition | None,
+    axis: int,
+    skips_nan: bool,
+    is_signed: bool,
 ) -> tuple[Data, Data]:
     """Returns the logarithm and the sign. A negative sum gives NaN, unless `is_signed`."""
-    return engine.run(weighted.logsumexp, axis, groups, x=x, weight=weight, where=mask, is_signed=is_signed)
+    return engine.run(
+        weighted.logsumexp, axis, groups, x=x, weight=weight, where=mask, skips_nan=skips_nan, is_signed=is_signed
+    )
 
 
 def weighted_logsumexp_backward(
@@ -115,9 +125,10 @@ def weighted_logsumexp_backward(
     mask: Data | None,
     groups: Partition | None,
     axis: int,
+    skips_nan: bool,
     wanted: Sequence[bool],
 ) -> tuple[Data | None, Data | None]:
-    operands: dict[str, Any] = {"x": x, "weight": weight, "where": mask, "grad": grad}
+    operands: dict[str, Any] = {"x": x, "weight": weight, "where": mask, "grad": grad, "skips_nan": skips_nan}
     return engine.run(weighted.gradients, axis, groups, **operands, of_x=wanted[0], of_weight=wanted[1])
 
 
@@ -130,3 +141,8 @@ def entropy_backward(
     engine: Engine, grad: Data, x: Data, mask: Data | None, groups: Partition | None, axis: int, scale: float
 ) -> Data:
     return engine.run(entropies.entropy_gradient, axis, groups, x=x, where=mask, grad=grad, scale=scale)
+
+
+def draw(engine: Engine, x: Data, mask: Data | None, seeds: Data, groups: Partition, axis: int, scale: float) -> Data:
+    """Returns a position for each int32 seed, of which each group has one."""
+    return engine.run(sampling.draw, axis, groups, x=x, where=mask, seeds=seeds, scale=scale, length=groups.length)

@@ -66,10 +66,12 @@ class Line(Protocol):
     def product_of_others(self, x: Symbol) -> Symbol:
         """Returns, for each element, the product of all the other wide floats."""
 
-    def extreme(self, x: Symbol, *, largest: bool, empty: Value) -> Symbol:
-        """Returns the maximum or minimum of floats: NaN if there is one, and `empty` if there is nothing."""
+    def extreme(self, x: Symbol, *, largest: bool, empty: Value, only: Symbol | None = None) -> Symbol:
+        """Returns the maximum or minimum of the floats for which `only` holds: NaN if there is one, `empty` if none."""
 
-    def first_extreme(self, x: Symbol, *, largest: bool, empty: Value, nowhere: Value) -> tuple[Symbol, Symbol]:
+    def first_extreme(
+        self, x: Symbol, *, largest: bool, empty: Value, nowhere: Value, only: Symbol | None = None
+    ) -> tuple[Symbol, Symbol]:
         """Returns `extreme`, for integers too, and its first position, which is `nowhere` if there is nothing."""
 
     def exponentials(self, x: Symbol, scale: Value, *, for_log: bool) -> Exponentials:
@@ -86,6 +88,9 @@ class Line(Protocol):
 
     def wide(self, x: Value) -> Symbol:
         """Returns `x` in the widest float type that the device has."""
+
+    def single(self, x: Symbol) -> Symbol:
+        """Returns `x` as float32."""
 
     def is_double(self, x: Symbol) -> bool:
         """Whether `x` is float64, for a program whose constants depend on the precision."""

@@ -15,7 +15,7 @@ RECORD_FIELDS = 4
 class Placement(NamedTuple):
     role: Role
     is_precise: bool = False  # A result that stays in float32 for half-precision data.
-    may_repeat: bool = False  # An operand that an engine may give another role, where its strides repeat values.
+    may_repeat: bool = False  # Along a whole axis, an engine may find that the operand has one value for a line.
 
 
 Elements: TypeAlias = Annotated[Symbol, Placement(Role.ELEMENTS)]

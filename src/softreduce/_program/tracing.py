@@ -140,6 +140,10 @@ def _from_ordered(key: Symbol, like: Symbol, largest: bool) -> Symbol:
     return value if largest else 0.0 - value
 
 
+def _highest(keys: Symbol, only: Symbol | None) -> Symbol:
+    return fold("max", keys if only is None else keys.where(only, -(2 ** (int(keys.dtype[-2:]) - 1))))
+
+
 class TracedLine:
     """Implements `Line`."""
 
@@ -199,18 +203,20 @@ class TracedLine:
             mantissa, self.sum(factors.exponent) + dropped, self.sum(factors.zeros), self.sum(factors.infinities)
         )
 
-    def extreme(self, x: Symbol, *, largest: bool, empty: Value) -> Symbol:
-        key = fold("max", _ordered(x, largest))
+    def extreme(self, x: Symbol, *, largest: bool, empty: Value, only: Symbol | None = None) -> Symbol:
+        key = _highest(_ordered(x, largest), only)
         return _from_ordered(key, x, largest).masked_fill(key == key.node.start, empty)
 
-    def first_extreme(self, x: Symbol, *, largest: bool, empty: Value, nowhere: Value) -> tuple[Symbol, Symbol]:
+    def first_extreme(
+        self, x: Symbol, *, largest: bool, empty: Value, nowhere: Value, only: Symbol | None = None
+    ) -> tuple[Symbol, Symbol]:
         keys = _ordered(x, largest)
         if keys.dtype == self.position.dtype == "int32":  # Both fit in one integer, which spares a pass.
-            both = fold("max", (keys.to("int64") << 32) - self.position.to("int64") + (2**32 - 1))
+            both = _highest((keys.to("int64") << 32) - self.position.to("int64") + (2**32 - 1), only)
             key, position, is_empty = (both >> 32).to("int32"), ~both & (2**32 - 1), both == both.node.start
         else:
-            key = fold("max", keys)
-            earliest = fold("max", (-self.position.to("int64")).where(keys == key, -(2**63)))
+            key = _highest(keys, only)
+            earliest = _highest(-self.position.to("int64"), keys == key if only is None else only & (keys == key))
             position, is_empty = -earliest, earliest == earliest.node.start
         return _from_ordered(key, x, largest).masked_fill(is_empty, empty), position.masked_fill(is_empty, nowhere)
 
@@ -230,6 +236,9 @@ class TracedLine:
 
     def wide(self, x: Value) -> Symbol:
         return Symbol(as_node(x, "float64"))
+
+    def single(self, x: Symbol) -> Symbol:
+        return x.to("float32")
 
     def is_double(self, x: Symbol) -> bool:
         return x.dtype == "float64"

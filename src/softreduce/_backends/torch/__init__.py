@@ -24,7 +24,8 @@ from .indices import (
 from .linear import linear_divergence, linear_loss, linear_loss_with_grad, linear_statistics
 from .losses import cross_entropy
 from .messages import reduce_messages
-from .operations import entropy, extreme, logsumexp, reduce, softmax, softmax_into
+from .operations import draw, entropy, extreme, logsumexp, reduce, softmax, softmax_into
+from .ordering import arange, rank, stack, take
 from .pairs import divergence, weighted_logsumexp
 from .reductions import gather
 from .routing import is_exported, is_plain, is_traced
@@ -50,6 +51,7 @@ from .tensors import (
     moveaxis,
     near_one,
     needs_grad,
+    random_seeds,
     strides,
     unbox,
     where,

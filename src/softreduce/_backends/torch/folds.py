@@ -67,8 +67,7 @@ class Folds:
 
     def extreme(self, x: Tensor, *, largest: bool, empty: float | None = None) -> Tensor:
         if empty is None:
-            lowest, highest = (-math.inf, math.inf) if x.is_floating_point() else (-(2**63), 2**63 - 1)
-            empty = lowest if largest else highest
+            empty = _least_extreme(x, largest)
         if self.index is not None:
             start = x.new_full(self.table_shape, empty)
             return start.scatter_reduce(self.axis, self._index_of_elements(), x, "amax" if largest else "amin")
@@ -76,19 +75,24 @@ class Folds:
             x = self._padded(x, empty)
         return x.amax(self.axis, keepdim=True) if largest else x.amin(self.axis, keepdim=True)
 
-    def first_extreme(self, x: Tensor, *, largest: bool, empty: float) -> tuple[Tensor, Tensor]:
+    def first_extreme(
+        self, x: Tensor, *, largest: bool, empty: float, only: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Returns each first extreme or NaN and its position: `empty` and the axis length for an empty group."""
-        if self.index is None and not self.is_exported and self.length != 0:  # Runtimes differ on ties and NaN.
+        # Runtimes differ on ties and NaN.
+        if self.index is None and only is None and not self.is_exported and self.length != 0:
             extreme, position = x.max(self.axis, keepdim=True) if largest else x.min(self.axis, keepdim=True)
             return extreme, position
-        position = self._position_of_extreme(x.detach(), largest)
+        position = self._position_of_extreme(x.detach(), largest, only)
         return self.pick(x, position, empty), position
 
-    def _position_of_extreme(self, x: Tensor, largest: bool) -> Tensor:
+    def _position_of_extreme(self, x: Tensor, largest: bool, only: Tensor | None) -> Tensor:
+        x = x if only is None else x.masked_fill(~only, _least_extreme(x, largest))
         is_nan = x != x
         first_nan = self._first(is_nan)
         x = x.masked_fill(is_nan, 0)
-        first = self._first(x == self.spread(self.extreme(x, largest=largest)))
+        is_extreme = x == self.spread(self.extreme(x, largest=largest))
+        first = self._first(is_extreme if only is None else is_extreme & only)
         return first_nan.where(first_nan < self.length, first)
 
     def _first(self, chosen: Tensor) -> Tensor:
@@ -131,6 +135,11 @@ class Folds:
             step *= 2
         firsts = bounds[:-1].where(bounds.diff() > 0, self.length)
         return self.pick(x, self.along_axis(firsts).expand(self.table_shape), 1)
+
+
+def _least_extreme(x: Tensor, largest: bool) -> float:
+    lowest, highest = (-math.inf, math.inf) if x.is_floating_point() else (-(2**63), 2**63 - 1)
+    return lowest if largest else highest
 
 
 def _balanced(x: Tensor, axis: int, bounds: Tensor, index: Tensor, progress: Tensor) -> Tensor:

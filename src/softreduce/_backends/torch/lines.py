@@ -59,7 +59,13 @@ class Value:
         return self.apply(torch.reciprocal) * other
 
     def __and__(self, other: Any) -> "Value":
-        return self.apply(torch.logical_and, other)
+        return self.apply(torch.logical_and if self.dtype == torch.bool else torch.bitwise_and, other)
+
+    def __xor__(self, other: Any) -> "Value":
+        return self.apply(torch.bitwise_xor, other)
+
+    def __rshift__(self, other: Any) -> "Value":
+        return self.apply(torch.bitwise_right_shift, other)
 
     def __or__(self, other: Any) -> "Value":
         return self.apply(torch.logical_or, other)
@@ -193,12 +199,15 @@ class TensorLine:
         product, vjp = torch.func.vjp(self.folds.product, x.tensor)[:2]
         return self.elements(vjp(torch.ones_like(product))[0])
 
-    def extreme(self, x: Value, *, largest: bool, empty: float) -> Value:
-        return self.first_extreme(x, largest=largest, empty=empty, nowhere=self.folds.length)[0]
+    def extreme(self, x: Value, *, largest: bool, empty: float, only: Value | None = None) -> Value:
+        return self.first_extreme(x, largest=largest, empty=empty, nowhere=self.folds.length, only=only)[0]
 
-    def first_extreme(self, x: Value, *, largest: bool, empty: float, nowhere: int) -> tuple[Value, Value]:
+    def first_extreme(
+        self, x: Value, *, largest: bool, empty: float, nowhere: int, only: Value | None = None
+    ) -> tuple[Value, Value]:
         """`nowhere` is always the length of the axis."""
-        extreme, position = self.folds.first_extreme(x.tensor, largest=largest, empty=empty)
+        chosen = None if only is None else only.tensor
+        extreme, position = self.folds.first_extreme(x.tensor, largest=largest, empty=empty, only=chosen)
         return self.table(extreme), self.table(position)
 
     def exponentials(self, x: Value, scale: float, *, for_log: bool) -> _Exponentials:
@@ -216,6 +225,9 @@ class TensorLine:
     def wide(self, x: Any) -> Value:
         dtype = widest_float(self.folds.like)
         return x.to(dtype) if isinstance(x, Value) else self.shared(self.folds.like.new_zeros((), dtype=dtype) + x)
+
+    def single(self, x: Value) -> Value:
+        return x.to(torch.float32)
 
     def is_double(self, x: Value) -> bool:
         return x.dtype == torch.float64

@@ -118,6 +118,24 @@ def reduce_backward(grad: Tensor, x: Tensor, groups: Partition, axis: int, how: 
     _upstream_table(grad, x, groups, axis)
 
 
+def reduce_selected(
+    x: Tensor, weight: Tensor | None, mask: Tensor | None, groups: Partition, axis: int, how: str, *_: object
+) -> None:
+    _rows(x, "x", groups, axis, FLOATS if how in ("mean", "var", "std") or weight is not None else _NUMBERS)
+    require(weight, "weight", x.shape)
+    require(mask, "where", x.shape, MASKS)
+
+
+def reduce_selected_backward(grad: Tensor, x: Tensor, *rest: Any) -> None:
+    reduce_selected(x, *rest)
+    _upstream_table(grad, x, *rest[2:4])
+
+
+def draw(x: Tensor, mask: Tensor | None, seeds: Tensor, groups: Partition, axis: int, _: float) -> None:
+    softmax(x, mask, groups, axis)
+    require(seeds, "seeds", resized(x.shape, axis, groups.size), [torch.int32])
+
+
 def _loss_companions(
     shape: Sequence[int],
     axis: int,
@@ -145,8 +163,8 @@ def cross_entropy(
     *_: object,
 ) -> None:
     _rows(logits, "logits", groups, axis)
-    if groups is not None and not logits.ndim == target.ndim == 1:
-        raise ValueError(f"scores has shape {tuple(logits.shape)}, but it and its target must be 1-D.")
+    if groups is not None:
+        require(target, "target", logits.shape, KINDS)
     shape = tuple(logits.shape)
     _loss_companions(shape, axis, row_shape(shape, axis, groups), target, weight, sample_weight)
 

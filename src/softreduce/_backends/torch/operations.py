@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ... import _cpu, _operations
-from ..._types import Partition
+from ..._types import Partition, Selection
 from . import reductions, softmaxes
 from .private import is_dense_memory
 from .routing import CPU_ENGINE, PLAIN_TYPES, engine_name, is_traced
@@ -49,8 +49,24 @@ def entropy(x: Tensor, axis: int, *, mask: Tensor | None, groups: Partition | No
     return softmaxes.entropy(x, mask, groups, axis, scale)
 
 
-def reduce(x: Tensor, groups: Partition, axis: int, how: str, *, fill: float = 0, ddof: float = 0.0) -> Tensor:
-    return reductions.reduce(x, groups, axis, how, fill, ddof)
+def draw(x: Tensor, mask: Tensor | None, seeds: Tensor, groups: Partition, axis: int, scale: float) -> Tensor:
+    return softmaxes.draw(x.detach(), mask, seeds, groups, axis, scale)
+
+
+def reduce(
+    x: Tensor,
+    groups: Partition,
+    axis: int,
+    how: str,
+    *,
+    fill: float = 0,
+    ddof: float = 0.0,
+    selection: Selection[Tensor] | None = None,
+) -> Tensor:
+    if selection is None:
+        return reductions.reduce(x, groups, axis, how, fill, ddof)
+    x, (weight, mask, skips_nan) = x.detach() if how in reductions.GIVE_INTEGERS else x, selection
+    return reductions.reduce_selected(x, weight, mask, groups, axis, how, skips_nan, ddof, fill)
 
 
 def extreme(x: Tensor, groups: Partition, axis: int, *, largest: bool, fill: float = 0) -> tuple[Tensor, Tensor]:

@@ -17,13 +17,15 @@ from .routing import is_traced
 from .rules import like, per_group, with_length
 
 
-def gradients_of_pair(name: str, parameters: str, check: Callable[..., None], options: int | None = None) -> Any:
+def gradients_of_pair(
+    name: str, parameters: str, check: Callable[..., None], options: int | None = None, compute: Any = None
+) -> Any:
     """Returns the backward rule of the primitive `name`, whose first two arguments have one shape.
 
     Its gradients take its `parameters`, which are the first `options` of the primitive's, or all. One that is not
     wanted has no rows along the axis, and keeps the others for `vmap`.
     """
-    compute = getattr(_operations, f"{name}_backward")
+    compute = compute or getattr(_operations, f"{name}_backward")
 
     def completed(gradients: Any, arguments: Any) -> tuple[Tensor, ...]:
         x, axis = arguments[1], arguments[primitive.names.index("axis")]
@@ -87,13 +89,13 @@ def divergence(*arguments: Any) -> Tensor:
     return _divergence(*arguments) if last is None or last < 0 else _with_state(*arguments, _on_cpu)[0]
 
 
-_OF_LOGSUMEXP = "Tensor x, Tensor weight, Tensor? mask, Groups groups, int axis"
+_OF_LOGSUMEXP = "Tensor x, Tensor weight, Tensor? mask, Groups groups, int axis, bool skips_nan"
 weighted_logsumexp = Primitive(
     "weighted_logsumexp",
     f"{_OF_LOGSUMEXP}, bool is_signed",
     outputs=2,
     check=operands.weighted_logsumexp,
-    fake=lambda x, weight, mask, groups, axis, _: (per_group(x, groups, axis), per_group(x, groups, axis)),
+    fake=lambda x, weight, mask, groups, axis, *_: (per_group(x, groups, axis), per_group(x, groups, axis)),
     backward=gradients_of_pair("weighted_logsumexp", _OF_LOGSUMEXP, operands.weighted_logsumexp_backward, options=-1),
     differentiable=2,
 )

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from ... import _cpu, _operations
 from ..._engine import Engine
-from ..._types import Partition
+from ..._types import Partition, Selection
 from . import formulas, operands
 from .operator import Primitive, saved_arguments
+from .pairs import gradients_of_pair
 from .rules import like, per_group, with_length
 
 _FEW_ROWS, _FEW_VALUES = 2**12, 2**17
@@ -150,4 +151,38 @@ reduce: Primitive = Primitive(
     save=_save_reduce,
     backward=_reduce_gradient,
     tangent=_reduce_tangent,
+)
+
+
+_SELECTED = "Tensor x, Tensor? weight, Tensor? mask, Groups groups, int axis, str how, bool skips_nan, float ddof"
+GIVE_INTEGERS = ("count", "argmin", "argmax")
+
+
+def _selected(engine: Engine, x: Tensor, weight: Tensor | None, mask: Tensor | None, *rest: Any) -> Tensor:
+    groups, axis, how, skips_nan, ddof, fill = rest
+    return _operations.reduce(engine, x, groups, axis, how, fill, ddof, Selection(weight, mask, skips_nan))
+
+
+def _selected_gradients(engine: Engine, grad: Tensor, x: Tensor, weight: Tensor | None, *rest: Any) -> Any:
+    mask, groups, axis, how, skips_nan, ddof, wanted = rest
+    return _operations.reduce_gradients(
+        engine, grad, x, groups, axis, how, ddof, Selection(weight, mask, skips_nan), wanted
+    )
+
+
+def _fake_selected(x: Tensor, *rest: Any) -> Tensor:
+    groups, axis, how = rest[2:5]
+    return with_length(x, axis, groups.size, torch.int64 if how in GIVE_INTEGERS else None)
+
+
+reduce_selected = Primitive(
+    "reduce_selected",
+    f"{_SELECTED}, Scalar fill",
+    check=operands.reduce_selected,
+    kernel=_selected,
+    fake=_fake_selected,
+    backward=gradients_of_pair(
+        "reduce_selected", _SELECTED, operands.reduce_selected_backward, -1, _selected_gradients
+    ),
+    differentiable=2,
 )

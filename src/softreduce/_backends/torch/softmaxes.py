@@ -169,3 +169,10 @@ entropy = Primitive(
     fake=lambda x, mask, groups, axis, scale: per_group(x, groups, axis),
     backward=lambda ctx, grad: (entropy_backward(grad, *saved_arguments(ctx)),),
 )
+
+draw = Primitive(
+    "draw",
+    f"Tensor x, Tensor? mask, Tensor seeds, {_LINES}, float scale",
+    check=operands.draw,
+    fake=lambda x, mask, seeds, *_: seeds.new_empty(seeds.shape, dtype=torch.int64),
+)

@@ -132,6 +132,13 @@ def dropout(x: Tensor, probability: float) -> Tensor:
     return torch.nn.functional.dropout(x, probability)
 
 
+def random_seeds(shape: tuple[int, ...], like: Any, generator: torch.Generator | None) -> Tensor:
+    if generator is None:
+        return torch.randint(-(2**31), 2**31, shape, dtype=torch.int32, device=like.device)
+    seeds = torch.randint(-(2**31), 2**31, shape, dtype=torch.int32, device=generator.device, generator=generator)
+    return seeds.to(like.device if isinstance(like, Tensor) else "cpu")
+
+
 def filled(like: Tensor, shape: tuple[int, ...], value: float) -> Tensor:
     return like.new_full(shape, value, dtype=accumulator(like.dtype))
 

@@ -40,7 +40,8 @@ def can_scatter(graph: Graph) -> bool:
         len(folds) == len(graph.outputs) == graph.depth == 1
         and folds[0].op in ("sum", "max")
         and not graph.element_outputs
-        and all(each.role in (Role.ELEMENTS, Role.NUMBER) for each in graph.inputs)
+        and bool(element_inputs(graph))
+        and all(each.role in (Role.ELEMENTS, Role.PER_POSITION, Role.NUMBER) for each in graph.inputs)
         and all(each.op != "position" for each in graph.nodes)
     )
 
@@ -148,6 +149,8 @@ class _Task:
         return self.operands.pointers[name] + (self.first_element + row * self.inner + column)
 
     def _leaf(self, row: Value, column: Number, count: Value | None, node: Node) -> Value:
+        if node.operand.role is Role.PER_POSITION:
+            return (self.operands.pointers[node.operand.name] + row).load(0)
         return self._elements(node.operand.name, row, column).load(self.lanes, count)
 
     def _spill(self, group: Value, is_first: Value) -> None:

@@ -18,6 +18,7 @@ from ..._program import (
 from .rows import (
     Options,
     Row,
+    available,
     conclude,
     finite_if_unused,
     has_focal_sums,
@@ -52,6 +53,7 @@ def loss(
     Returns what `reduced` does. The denominator follows, and for a gradient that comes later, the record. One that
     comes now, in the same visit to each row, is that of the result's sum.
     """
+    logits, target = available(logits, target, options)
     counts = row_counts(ids, sample_weight, options)
     if counts is not None:
         line.needed_only_if(counts)
@@ -90,6 +92,7 @@ def gradient(
     options: Options,
 ) -> Elements:
     """Takes the upstream gradient of each row or of their total, and for a mean its denominator."""
+    logits, target = available(logits, target, options)
     labels = Labels(ids, target, weight, class_weights, sample_weight)
     grad = row_grad if total_grad is None else total_grad
     assert grad is not None

@@ -24,7 +24,7 @@ class Options(NamedTuple):
     softcap: float | None = None
     z_loss: float | None = None
     focal_gamma: float | None = None
-    needs_mass: bool = False  # A row with no target mass does not count.
+    is_grouped: bool = False  # A row with no target mass does not count then.
 
 
 Fields: TypeAlias = tuple[Symbol, Symbol, Symbol, Symbol]  # Of a record, which `conclude` describes.
@@ -49,6 +49,14 @@ def capped(line: Line, logits: Symbol, options: Options) -> tuple[Symbol, float]
     is_finite = logits.abs() < math.inf
     inside = logits.where(is_finite, 0) if line.is_differentiated else logits
     return (line.tanh(inside, options.scale / options.softcap) * options.softcap).where(is_finite, logits), 1.0
+
+
+def available(logits: Symbol, target: Symbol | None, options: Options) -> tuple[Symbol, Symbol | None]:
+    """Within groups, a target of -inf marks an element that is left out."""
+    if target is None or not options.is_grouped:
+        return logits, target
+    target = target.to(logits.dtype)
+    return logits.masked_fill(target == -math.inf, -math.inf), target.masked_fill(target == -math.inf, 0)
 
 
 def is_at_class(line: Line, ids: Symbol, options: Options) -> Symbol:
@@ -90,7 +98,7 @@ def row_counts(ids: Symbol | None, sample_weight: Symbol | None, options: Option
 def share_of(line: Line, mass: Symbol, ids: Symbol | None, class_weights: Symbol | None, options: Options) -> Symbol:
     """Returns the row's share of the mean's denominator, before its sample weight."""
     if ids is None:
-        return (mass != 0).to(mass.dtype) if options.needs_mass else line.wide(1.0).to(mass.dtype)
+        return (mass != 0).to(mass.dtype) if options.is_grouped else line.wide(1.0).to(mass.dtype)
     is_class = (ids >= 0) & (ids < options.classes) & is_kept(ids, options)
     if class_weights is None:
         return is_class.to(mass.dtype)

@@ -1,0 +1,90 @@
+"""Reads the key columns of pandas, Polars and Arrow as codes, by those libraries' own means and without importing them."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._types import ArrayLike
+
+
+class Coded(NamedTuple):
+    """Each row's key is `values[code]`, and is missing for a code of -1. Some values may never occur."""
+
+    values: np.ndarray
+    codes: np.ndarray
+    is_in_order: bool  # The values are distinct, and their groups are to come in this order.
+
+
+def _library_of(x: object) -> str:
+    names = [each.__module__.partition(".")[0] for each in type(x).__mro__]
+    return next((each for each in names if each in ("pandas", "polars", "pyarrow")), "")
+
+
+def named_columns(x: ArrayLike) -> list[tuple[object, ArrayLike]]:
+    """Returns the columns of a frame, or the one column that `x` is, each with its name."""
+    library = _library_of(x)
+    if library == "pandas" and x.ndim == 2:
+        return list(x.items())
+    if library == "polars" and hasattr(x, "collect"):
+        raise TypeError("keys is a LazyFrame, which has no values yet. Pass its .collect().")
+    if library == "polars" and hasattr(x, "get_columns"):
+        return [(each.name, each) for each in x.get_columns()]
+    if library == "pyarrow" and hasattr(x, "column_names"):
+        return list(zip(x.column_names, x.columns, strict=True))
+    return [(getattr(x, "name", None), x)]
+
+
+def coded(column: ArrayLike) -> Coded | None:
+    """Returns None for a column that is best read as an array."""
+    read = {"pandas": _of_pandas, "polars": _of_polars, "pyarrow": _of_arrow}.get(_library_of(column))
+    return None if read is None else read(column)
+
+
+def _of_pandas(column: Any) -> Coded | None:
+    if column.dtype.name == "category":
+        array = getattr(column, "array", column)
+        return Coded(
+            np.asarray(array.categories), array.codes, array.ordered or array.categories.is_monotonic_increasing
+        )
+    if hasattr(column.dtype, "pyarrow_dtype"):
+        return _of_arrow(sys.modules["pyarrow"].array(getattr(column, "array", column)))
+    if isinstance(column.dtype, np.dtype) and (column.dtype.kind != "O" or hasattr(column, "levels")):
+        return None
+    sorts = not isinstance(column.dtype, np.dtype)  # pandas would find an order even for a mix of types.
+    codes, values = sys.modules["pandas"].factorize(column, sort=sorts)
+    return Coded(np.asarray(values), codes, sorts)
+
+
+def _of_polars(column: Any) -> Coded | None:
+    polars = sys.modules["polars"]
+    if column.dtype == polars.Categorical:
+        distinct = column.unique().drop_nulls()
+        numbers = distinct.to_physical().to_numpy()
+        ranks = np.full(int(numbers.max(initial=0)) + 2, -1)  # Its codes are shared with other columns.
+        ranks[numbers] = np.arange(len(numbers))
+        return Coded(distinct.cast(polars.String).to_numpy(), ranks.take(_physical(column, polars)), False)
+    if column.dtype == polars.String:
+        column = column.cast(polars.Enum(column.unique().drop_nulls().sort()))
+    if column.dtype == polars.Enum:
+        return Coded(column.dtype.categories.to_numpy(), _physical(column, polars), True)
+    if not column.null_count():
+        return None
+    is_null = column.is_null().to_numpy()  # NumPy would get integers with nulls as floats, and round them.
+    return Coded(column.drop_nulls().to_numpy(), np.where(is_null, -1, (~is_null).cumsum() - 1), False)
+
+
+def _physical(column: Any, polars: Any) -> np.ndarray:
+    return column.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
+
+
+def _of_arrow(column: Any) -> Coded:
+    if hasattr(column, "combine_chunks"):
+        column = column.combine_chunks()
+    is_given = hasattr(column, "dictionary")
+    if is_given and column.dictionary.null_count:
+        column, is_given = column.dictionary_decode(), False
+    if not is_given:
+        column = column.dictionary_encode()
+    values, codes = column.dictionary, column.indices.cast("int64").fill_null(-1).to_numpy()
+    return Coded(values.to_numpy(zero_copy_only=False), codes, bool(column.type.ordered))
