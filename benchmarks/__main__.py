@@ -11,6 +11,7 @@ from .harness import measure
 SUITES = (
     "dense",
     "grouped",
+    "frames",
     "small",
     "scaling",
     "scatter",

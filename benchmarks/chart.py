@@ -12,6 +12,8 @@ _LINES = [
     ("Entropy, KL, JS, focal and binary losses", "post_training", r"^Losses"),
     ("Grouped softmax and logsumexp", "grouped", r": (softmax|log_softmax|logsumexp)"),
     ("Grouped reductions and gather", "grouped", r": (?!softmax|log)"),
+    ("From a key column to a mean", "frames", r"^From"),
+    ("Grouped median, quantile and top-k", "frames", r"^Order"),
     ("torch_scatter's API", "scatter", r""),
     ("Any call, beside the one it replaces", "corners", r""),
     ("Graph attention, training step", "attention", r"^(Small|Large)"),

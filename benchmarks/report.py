@@ -13,7 +13,7 @@ from .harness import OURS, Row, geometric_mean
 
 _LIBRARIES = (
     *("numpy", "llvmlite", "torch", "jax", "scipy", "torch_geometric", "torch_scatter"),
-    *("numpy_groupies", "onnxruntime", "transformers"),
+    *("numpy_groupies", "pandas", "polars", "onnxruntime", "transformers"),
 )
 
 

@@ -103,7 +103,7 @@ CALLS = [
     (lambda x: sr.cross_entropy(x, [0, 1, 1], sample_weight=[1]), ValueError, "sample_weight has shape"),
     (lambda x: sr.cross_entropy(x, [0, 1, 1], reduction="avg"), ValueError, "reduction is 'avg'"),
     (lambda x: sr.cross_entropy(x, [0, 1, 1], label_smoothing=2), ValueError, "label_smoothing"),
-    (lambda x: sr.group_cross_entropy(x, x, [0, 1, 1]), ValueError, "1-D"),
+    (lambda x: sr.group_cross_entropy(x, x[0], [0, 1, 1]), ValueError, "one entry per row"),
     (lambda x: sr.linear_cross_entropy(x, x.T, [0, 1, 1]), ValueError, r"\(3, 4\).*\(4, 3\)"),
     (lambda x: sr.linear_cross_entropy(x, x, [-100, 1, 3]), IndexError, r"target\[2\] is 3"),
     (lambda x: sr.linear_cross_entropy(x, x, [0, 1, 1], linear_bias=[1]), ValueError, "linear_bias"),

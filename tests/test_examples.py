@@ -4,7 +4,9 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+from statsmodels.discrete.conditional_models import ConditionalLogit
 
 ROOT = Path(__file__).parent.parent
 
@@ -48,7 +50,15 @@ def test_distillation(tmp_path):
 
 
 def test_travel_mode(capsys):
-    assert "log-likelihood -199.1284" in output_of("travel_mode.py", capsys)
+    whole, restricted = output_of("travel_mode.py", capsys).split("Supposing")
+    assert "log-likelihood -199.1284" in whole
+    data = runpy.run_path(ROOT / "examples" / "travel_mode.py")
+    frame = data["data"]
+    for printed, rows in [(whole, frame["choice"] >= 0), (restricted, (frame["invt"] <= 900) | (frame["choice"] == 1))]:
+        model = ConditionalLogit(frame["choice"][rows], data["x"][rows], groups=frame["individual"][rows])
+        expected = model.fit(method="newton", maxiter=50)
+        found = np.array(re.findall(r"(\S+) \((\S+)\)", printed), float)
+        np.testing.assert_allclose(found, np.column_stack([expected.params, expected.bse]), atol=2e-4)
 
 
 def test_readme():

@@ -157,10 +157,11 @@ def group_quantile(
     def quantile(fraction: float) -> ArrayLike:
         rank = highest * fraction
         below = backend.astype(rank, backend.int64)
-        share = rank - below
+        share: ArrayLike = rank - below
         places = (ranked.starts + below, ranked.starts + below + (share > 0))
         lower, upper = (backend.astype(backend.take(values, ranked.positions(at, exist), axis), wide) for at in places)
-        share = backend.where(share > 0, share, 0.5)  # Both are one element then, and an infinity must meet no 0.
+        # Without a share, both are one element, which may be infinite and must then meet no 0.
+        share = share + 0.5 * (share == 0)
         result = backend.where(exist, (lower * (1 - share) + upper * share).clip(lower, upper), fill)
         result = result if skipna else backend.where(ranked.nans == 0, result, math.nan)
         return for_each_group(backend.astype(result, dtype), groups, axis)

@@ -1,4 +1,4 @@
-"""Reads the key columns of pandas, Polars and Arrow as codes, by those libraries' own means and without importing them."""
+"""Reads the key columns of pandas, Polars and Arrow as codes, by their own means and without importing them."""
 
 import sys
 from typing import Any, NamedTuple

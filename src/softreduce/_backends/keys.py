@@ -53,8 +53,8 @@ def _numbered(column: ArrayLike, label: str, drops_missing: bool) -> Numbered:
     if numbered.has_missing and not drops_missing:
         at = numbered.index.argmin()
         raise ValueError(
-            f"{label}[{at}] is {None if keys is None else keys[at]}, a missing key. Pass dropna=True to leave such rows "
-            "out, or give them a key of their own."
+            f"{label}[{at}] is {None if keys is None else keys[at]}, a missing key. Pass dropna=True to leave such "
+            "rows out, or give them a key of their own."
         )
     return numbered
 

@@ -3,8 +3,9 @@
 from typing import Any
 
 from .._engine import Engine
-from .._math import edges, reductions
+from .._math import edges
 from .._types import Data, Partition
+from .reductions import sum_of_rows
 
 
 def aggregate(engine: Engine, weights: Data, values: Data, source: Partition, groups: Partition) -> Data:
@@ -50,7 +51,7 @@ def additive_backward(
     """Returns the gradient of `query`, and the part of the gradient of `attention` that is linear in `query`."""
     operands: dict[str, Any] = {"key": key, "query": query, "edge": edge, "attention": attention, "grad": grad}
     of_query, parts = engine.run(edges.additive_scores_gradient, 0, groups, source=source, **operands, slope=slope)
-    return of_query, engine.run(reductions.total, 0, None, x=parts, is_float=True)[0]
+    return of_query, sum_of_rows(engine, parts)
 
 
 def activation_sums(

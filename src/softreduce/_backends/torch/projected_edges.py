@@ -35,7 +35,7 @@ class _Span(NamedTuple):
 def forward(
     engine: Engine, messages: Messages[Tensor], source: Partition, groups: Partition, form: Form, with_state: bool
 ) -> Results:
-    def run(messages: Messages[Tensor], source: Partition, groups: Partition) -> Any:
+    def run(messages: Messages, source: Partition, groups: Partition) -> Any:
         (values, weights, _, _, scale), edge = messages, _edge_rows(engine, messages)
         return _operations.reduce_messages(
             engine, values, weights, edge, scale, source, groups, form, with_state=with_state
@@ -59,7 +59,7 @@ def backward(
     """Returns the gradient of the values, and of each other field of `messages` that is wanted."""
     _, wants_weights, wants_edge, wants_projection, wants_scale = wanted
 
-    def run(messages: Messages[Tensor], source: Partition, groups: Partition) -> Any:
+    def run(messages: Messages, source: Partition, groups: Partition) -> Any:
         values, weights, edge, projection, scale = messages
         of_values, of_weights, of_edge, of_scale = _operations.message_gradients(
             engine,
