@@ -75,6 +75,13 @@ def test_an_ordered_categorical_keeps_its_order(convert):
     assert (groups.keys.tolist(), groups.index.tolist()) == (["été", "bus", "air", "Zug"], [1, -1, 3, 2, 1, 0, -1, 2])
 
 
+@pytest.mark.parametrize("wrap", [list, pd.Series, pl.Series, pa.array])
+def test_many_keys_of_text(random, wrap):
+    keys = random.integers(50, size=3000).astype(str)
+    groups, (distinct, index) = Groups.from_keys(wrap(keys.tolist())), np.unique(keys, return_inverse=True)
+    assert (groups.keys.tolist(), groups.index.tolist()) == (distinct.tolist(), index.tolist())
+
+
 def test_only_missing_keys():
     groups = Groups.from_keys([None, None], [1, 2], dropna=True)
     assert (groups.size, len(groups.keys), groups.index.tolist()) == (0, 0, [-1, -1])

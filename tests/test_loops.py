@@ -18,6 +18,7 @@ from softreduce._cpu.loops.stream import Stream
 from softreduce._cpu.loops.sweep import Sweep
 
 from . import reference
+from .conformance import test_selection as selection
 from .conformance.inputs import draw_index
 from .conformance.test_losses import OPTIONS, check_loss
 from .conformance.test_reductions import check_reduction
@@ -63,6 +64,18 @@ GROUPED = pytest.mark.parametrize("width, arrangement", [(1, "hub"), (3, "sorted
 @pytest.mark.parametrize("how", reference.REDUCTIONS)
 def test_reductions(loop, random, how, width, arrangement):
     check_reduction(TENSORS, random, how, "float32", (2, 700, width), 1, 20, arrangement)
+
+
+@GROUPED
+@pytest.mark.parametrize("how", ["sum", "mean", "max", "std"])
+@pytest.mark.parametrize("way", ["where", "skipna"])
+def test_reductions_with_rows_left_out(loop, random, how, width, arrangement, way):
+    selection.test_reductions_leave_rows_out(TENSORS, random, how, "float32", (700, width), arrangement, way)
+
+
+@pytest.mark.parametrize("is_per_row", [True, False])
+def test_weighted_means(loop, random, is_per_row):
+    selection.test_weighted_reductions(TENSORS, random, "mean", "float32", (1500, 13), "unsorted", is_per_row)
 
 
 @GROUPED

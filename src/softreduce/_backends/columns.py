@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._cpu.hashing import number_rows
 from .._types import ArrayLike
 
 
@@ -47,7 +48,7 @@ def _of_pandas(column: Any) -> Coded | None:
         return Coded(
             np.asarray(array.categories), array.codes, array.ordered or array.categories.is_monotonic_increasing
         )
-    if hasattr(column.dtype, "pyarrow_dtype"):
+    if getattr(column.dtype, "storage", None) == "pyarrow":
         return _of_arrow(sys.modules["pyarrow"].array(getattr(column, "array", column)))
     if isinstance(column.dtype, np.dtype) and (column.dtype.kind != "O" or hasattr(column, "levels")):
         return None
@@ -64,8 +65,10 @@ def _of_polars(column: Any) -> Coded | None:
         ranks = np.full(int(numbers.max(initial=0)) + 2, -1)  # Its codes are shared with other columns.
         ranks[numbers] = np.arange(len(numbers))
         return Coded(distinct.cast(polars.String).to_numpy(), ranks.take(_physical(column, polars)), False)
-    if column.dtype == polars.String:
-        column = column.cast(polars.Enum(column.unique().drop_nulls().sort()))
+    if column.dtype == polars.String:  # Polars has no factorisation, and casting to a categorical is slow.
+        firsts, codes = number_rows(column.hash().to_numpy())
+        is_exact = firsts is not None and column.gather(firsts).gather(codes).equals(column)
+        return Coded(column.gather(firsts).to_numpy(), codes, False) if is_exact else None
     if column.dtype == polars.Enum:
         return Coded(column.dtype.categories.to_numpy(), _physical(column, polars), True)
     if not column.null_count():
@@ -86,5 +89,11 @@ def _of_arrow(column: Any) -> Coded:
         column, is_given = column.dictionary_decode(), False
     if not is_given:
         column = column.dictionary_encode()
-    values, codes = column.dictionary, column.indices.cast("int64").fill_null(-1).to_numpy()
-    return Coded(values.to_numpy(zero_copy_only=False), codes, bool(column.type.ordered))
+    values, codes = column.dictionary, column.indices
+    codes = (codes.cast("int64").fill_null(-1) if codes.null_count else codes).to_numpy()
+    if is_given or "string" not in str(values.type):
+        return Coded(values.to_numpy(zero_copy_only=False), codes, bool(column.type.ordered))
+    values = values.cast("large_string")
+    order, ranks = sys.modules["pyarrow.compute"].sort_indices(values), np.full(len(values) + 1, -1, np.int32)
+    ranks[order.to_numpy()] = np.arange(len(values))  # Arrow sorts text faster than Python does.
+    return Coded(values.take(order).to_numpy(zero_copy_only=False), ranks.take(codes), True)

@@ -11,6 +11,7 @@ from .runtime.kernel import HandWritten
 
 _MIXER = 0x9E3779B97F4A7C15
 _MOST_PROBES = 200
+_AHEAD = 12
 
 
 @HandWritten
@@ -29,12 +30,22 @@ def _number(
     """Slots hold a number plus 1. `firsts` gets each number's first row, after their count: 0 if it gave up."""
     count, next_row, gave_up = code.variable(0), code.variable(0), code.variable(False, "bool")
     most = bits.like(1) << (bits - 1)
-    for __ in code.repeat_while(lambda: (next_row.value < length) & ~gave_up.value):
-        row, mixed = next_row.value, code.variable(0)
+
+    def first_slot_of(row: Value) -> Value:
+        mixed = code.variable(0)
         for at in code.range(row * width, (row + 1) * width):
             mixed.value = (mixed.value ^ words[at]) * _MIXER
             mixed.value ^= mixed.value.shift_in_zeros(32)
-        first_slot = (mixed.value * _MIXER).shift_in_zeros(64 - bits)
+        return (mixed.value * _MIXER).shift_in_zeros(64 - bits)
+
+    # Each row's slot waits where its number will be, so that it can be fetched early.
+    for row in code.range(0, length):
+        numbers[row] = first_slot_of(row)
+    for __ in code.repeat_while(lambda: (next_row.value < length) & ~gave_up.value):
+        row = next_row.value
+        first_slot, soon, sooner = (numbers[(row + ahead).minimum(length - 1)] for ahead in (0, 2 * _AHEAD, _AHEAD))
+        (slots + soon).prefetch()
+        (words + firsts[slots[sooner]] * width).prefetch()
         probe, differences = code.variable(0), code.variable(1)
         # So few repeats at the trial mean that about half of all keys are distinct.
         gave_up.value = (count.value == most) | ((row == trial) & (row - count.value < 256))

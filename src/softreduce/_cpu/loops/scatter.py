@@ -1,4 +1,4 @@
-"""Accumulates a graph's one fold straight in its result.
+"""Accumulates a graph's main fold straight in its result.
 
 Each task owns a range of groups and takes their rows in order, so memory is read forwards, nothing is sorted, and
 the bits do not depend on how many tasks there are.
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._program import Graph, Node, Role
+from ..._program import Graph, Node, Role, ancestors
 from ..._shapes import ceil_div
 from ..._types import FORMATS, Array
 from ..jit.builder import Builder, Number, Value, bits_of
@@ -34,10 +34,15 @@ _BLOCK = 2048  # Rows that are sifted at a time.
 
 @functools.cache
 def can_scatter(graph: Graph) -> bool:
-    """Whether there is one result, from one sum or maximum of the elements' own values and perhaps their count."""
+    """Whether there is one result, from one sum or maximum of the elements' own values and perhaps their count.
+
+    A float64 sum, such as that of their weights, may stand in for the count.
+    """
     folds = [each for each in graph.folds if each.op != "count"]
     return (
-        len(folds) == len(graph.outputs) == graph.depth == 1
+        len(graph.outputs) == graph.depth == 1
+        and [(each.op, each.dtype) for each in folds[1:]] in ([], [("sum", "float64")])
+        and bool(folds)
         and folds[0].op in ("sum", "max")
         and not graph.element_outputs
         and bool(element_inputs(graph))
@@ -48,9 +53,17 @@ def can_scatter(graph: Graph) -> bool:
 
 def _fold_and_term(graph: Graph) -> tuple[Node, Node]:
     """A wide sum of float32 is taken in float32, in runs that then move on to float64."""
-    (fold,) = [each for each in graph.folds if each.op != "count"]
+    fold = next(each for each in graph.folds if each.op != "count")
     term = fold.arguments[0]
     return fold, term.arguments[0] if term.op == "cast" and term.arguments[0].dtype == "float32" else term
+
+
+@functools.cache
+def _shares_of(graph: Graph) -> tuple[Node | None, bool]:
+    """Returns the sum that stands in for the count, and whether it differs between the columns of a row."""
+    shares = next((each for each in graph.folds if each.op == "sum" and each is not _fold_and_term(graph)[0]), None)
+    inputs = [each for each in ancestors(filter(None, [shares])) if each.op == "input"]
+    return shares, any(each.operand.role is Role.ELEMENTS for each in inputs)
 
 
 @functools.cache
@@ -81,8 +94,8 @@ class _Task:
 
     def __init__(self, graph: Graph, lanes: int, width: int, code: Builder, task: Value, *given: Any) -> None:
         self.graph, self.lanes, self.width, self.code = graph, lanes, width, code
-        self.index, table, counts, self.spills, slots, self.state, length, size, inner, parts = given[:10]
-        self.operands, (self.fold, self.term) = Operands(code, graph, given[10:]), _fold_and_term(graph)
+        self.index, table, counts, shares, self.spills, slots, self.state, length, size, inner, parts = given[:11]
+        self.operands, (self.fold, self.term) = Operands(code, graph, given[11:]), _fold_and_term(graph)
         self.has_spills, self.inner, outer = _has_spills(graph), width or inner, task // parts
         self.table, self.counts, self.slots = (
             table + outer * size * self.inner,
@@ -90,6 +103,9 @@ class _Task:
             slots + outer * size,
         )
         self.result = self.operands.pointers[graph.outputs[0].operand.name] + outer * size * self.inner
+        self.share, self.has_wide_shares = _shares_of(graph)
+        self.share_width = self.inner if self.has_wide_shares else 1
+        self.shares = shares + outer * size * self.share_width
         self.first_element = outer * length * self.inner
         self.low, self.high = (_first_group(code, self.index, length, size, task % parts + k, parts) for k in (0, 1))
         self._clear()
@@ -105,7 +121,8 @@ class _Task:
                 yield column, self.inner - column
 
     def _clear(self) -> None:
-        for pointer, width, start in [(self.table, self.inner, self.fold.start), (self.counts, 1, 0)]:
+        tables = [(self.table, self.inner, self.fold.start), (self.counts, 1, 0), (self.shares, self.share_width, 0)]
+        for pointer, width, start in tables if self.share else tables[:-1]:
             if start == 0:
                 (pointer + self.low * width).clear((self.high - self.low) * width)
                 continue
@@ -136,7 +153,16 @@ class _Task:
                     place.store(total, count)
                     if self.has_spills:
                         largest.value = total.intrinsic("fabs").maximum(largest.value)
-                if self.has_spills or len(self.graph.folds) > 1:
+                    if self.share and self.has_wide_shares:
+                        (self.shares + (group_soon * self.inner + column)).prefetch(self.lanes)
+                        term = values.vector(self.share.arguments[0], self.lanes)
+                        (self.shares + (group * self.inner + column)).store(
+                            self._share(group, column, count) + term, count
+                        )
+                if self.share and not self.has_wide_shares:
+                    values = Values(self.operands, functools.partial(self._leaf, row, 0, None))
+                    self.shares[group] += values[self.share.arguments[0]]
+                if self.has_spills or any(each.op == "count" for each in self.graph.folds):
                     self.counts[group] = seen = self.counts[group] + 1
                 if self.has_spills:
                     with code.when(seen % _RUN == 0):
@@ -144,6 +170,11 @@ class _Task:
         if self.has_spills:
             with code.when((largest.value == math.inf).any()):
                 self.state[1] = 1
+
+    def _share(self, group: Value, column: Number, count: Value | None) -> Value:
+        if not self.has_wide_shares:
+            return self.shares[group]
+        return (self.shares + (group * self.inner + column)).load(self.lanes, count)
 
     def _elements(self, name: str, row: Value, column: Number) -> Pointer:
         return self.operands.pointers[name] + (self.first_element + row * self.inner + column)
@@ -179,6 +210,8 @@ class _Task:
                     if has_spilled:
                         total += (self.spills + (self.slots[group] * self.inner + column)).load(self.lanes, count)
                     known = {each: total if each is self.fold else seen.to(each.dtype) for each in self.graph.folds}
+                    if self.share:
+                        known[self.share] = self._share(group, column, count)
                     (self.result + cell).store(
                         Values(self.operands, known.__getitem__, known).vector(result, self.lanes), count
                     )
@@ -186,7 +219,7 @@ class _Task:
 
 @functools.cache
 def _kernel(graph: Graph, lanes: int, width: int, index_format: str, count_format: str) -> Kernel:
-    tables = [index_format, _fold_and_term(graph)[1].dtype, count_format, "float64", "int64", "int64"]
+    tables = [index_format, _fold_and_term(graph)[1].dtype, count_format, "float64", "float64", "int64", "int64"]
     kinds = [*tables, *["int"] * 4, *kinds_of(graph)]
     return Kernel(f"scatter {lanes} {width} {graph.text}", kinds, functools.partial(_Task, graph, lanes, width))
 
@@ -205,6 +238,8 @@ class Scatter:
             _has_spills(graph),
         )
         self._copied = [name for name, strides in call.strides.items() if strides is not None]
+        share, is_wide = _shares_of(graph)
+        self._share_width = 0 if share is None else call.inner if is_wide else 1
         self._contiguous_call = call._replace(strides={})
 
     def run(self, operands: Named, like: Array, groups: CheckedGroups, _: None) -> None:
@@ -215,13 +250,27 @@ class Scatter:
         counts, state = np.empty(outer * size, self._count_format), bytearray(16)
         spills: object = state  # Any memory will do where nothing can spill.
         slots: object = state
+        shares = np.empty(outer * size * self._share_width) if self._share_width else state
         if self._has_spills and length >= _RUN:
             spills, slots = np.empty(outer * (length // _RUN) * inner), np.empty(outer * size, np.int64)
         work = outer * (length + size) * inner // 2
         work = work if work > SMALL // 2 else 0  # Sifting the rows for a second thread would not pay.
         # Every task reads the whole index, so more of them than a row has elements would gain nothing.
         parts = min(ceil_div(threads_for(work, not memory.is_array(like))[0], outer), inner + 1)
-        arguments = (index, table, counts, spills, slots, state, length, size, inner, parts, *self._operands(operands))
+        arguments = (
+            index,
+            table,
+            counts,
+            shares,
+            spills,
+            slots,
+            state,
+            length,
+            size,
+            inner,
+            parts,
+            *self._operands(operands),
+        )
         self._kernel(FORMATS[index.dtype], self._count_format).run(outer * parts, work, like, arguments)
         if state[8]:  # A float32 run overflowed, where a wide sum might not.
             Sweep(self._contiguous_call).run(operands, like, groups, None)

@@ -85,7 +85,9 @@ class Walk:
         return self._row(step.row).to(dtype)
 
     def per_position(self, table: Pointer, step: Step) -> Value:
-        return (table + self._row(step.row)).load(0)
+        if self.order is not None:
+            (table + self._row(step.row + ORDER_PADDING)).prefetch()
+        return table.decode(self.code.convert((table + self._row(step.row)).read(0), table.stored, self.lanes))
 
     def fold(self, merge: shuffles.Merge, vector: Value) -> Value:
         """Merges the lanes that belong to the same line, into a line vector."""
