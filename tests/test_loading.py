@@ -107,3 +107,15 @@ def test_memory_follows_the_data_and_not_the_largest_index():
         assert tracemalloc.get_traced_memory()[1] < 100_000
     finally:
         tracemalloc.stop()
+
+
+def test_an_older_torch_gets_one_clear_message():
+    code = """
+import pytest, torch, softreduce
+torch.__version__ = type(torch.__version__)("2.4.1")
+for use in (lambda: softreduce.softmax(torch.ones(2)), lambda: softreduce.nn, lambda: softreduce.compat.pyg):
+    with pytest.raises(ImportError, match="needs PyTorch 2.5 or newer.*2.4.1"):
+        use()
+assert softreduce.softmax([0.0]) == 1
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

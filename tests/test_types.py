@@ -57,7 +57,8 @@ sr.soft_max(x)  # type: ignore[attr-defined]
 """
 
 ON_ARRAYS = f"""
-from typing import Any, assert_type
+from typing import Any
+from typing_extensions import assert_type
 import numpy as np
 import numpy.typing as npt
 import softreduce as sr
@@ -75,7 +76,8 @@ assert_type(sr.softmax([[1.0, 2.0]]), Result)
 """
 
 ON_TENSORS = f"""
-from typing import Any, assert_type
+from typing import Any
+from typing_extensions import assert_type
 import torch
 import softreduce as sr
 

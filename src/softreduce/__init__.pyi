@@ -2,11 +2,12 @@
 # The overloads stand here to keep them out of the way of the definitions; a test holds the two to the same parameters.
 # mypy: disable-error-code="overload-overlap"
 
-from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, overload
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, overload
 
 import numpy.typing as npt
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
 from . import compat as compat
 from . import nn as nn

@@ -1,6 +1,6 @@
 """Losses and statistics of a linear head, without ever holding all its logits."""
 
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic
 
 from ._arguments import backend_of, choice, fx_leaf, inverse_temperature
 from ._arguments.losses import (
@@ -14,7 +14,7 @@ from ._arguments.losses import (
     wider_factor,
 )
 from ._backends.heads import mean_factor
-from ._types import ArrayLike, Data, Head, Linear, LossReduction
+from ._types import ArrayLike, Data, Head, Linear, LossReduction, NamedTuple
 
 
 class LinearGradients(NamedTuple, Generic[Data]):

@@ -1,7 +1,13 @@
 """What the public functions hand to the primitives."""
 
+import sys
 from collections.abc import Callable
-from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
+
+if sys.version_info >= (3, 11):
+    from typing import NamedTuple
+else:
+    from typing_extensions import NamedTuple  # That of Python 3.10 cannot be generic.
 
 
 class DType(Protocol):

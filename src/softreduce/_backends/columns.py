@@ -82,13 +82,11 @@ def _physical(column: Any, polars: Any) -> np.ndarray:
 
 
 def _of_arrow(column: Any) -> Coded:
-    if hasattr(column, "combine_chunks"):
-        column = column.combine_chunks()
-    is_given = hasattr(column, "dictionary")
-    if is_given and column.dictionary.null_count:
-        column, is_given = column.dictionary_decode(), False
-    if not is_given:
-        column = column.dictionary_encode()
+    is_given = hasattr(column.type, "index_type")
+    if is_given and any(each.dictionary.null_count for each in getattr(column, "chunks", [column])):
+        column, is_given = column.cast(column.type.value_type), False
+    column = column if is_given else column.dictionary_encode()
+    column = column.combine_chunks() if hasattr(column, "chunks") else column
     values, codes = column.dictionary, column.indices
     codes = (codes.cast("int64").fill_null(-1) if codes.null_count else codes).to_numpy()
     if is_given or "string" not in str(values.type):

@@ -10,11 +10,18 @@ if TYPE_CHECKING:
 
     from .protocol import BackendOf
 
+_OLDEST_TORCH = "2.5"
+
 
 @functools.cache
 def load_tensor_backend() -> "BackendOf[Tensor, dtype]":
-    import torch  # noqa: F401  (On this thread, so that Ctrl-C can still end so long an import.)
+    import torch  # On this thread, so that Ctrl-C can still end so long an import.
 
+    if torch.__version__ < _OLDEST_TORCH:
+        raise ImportError(
+            f"softreduce needs PyTorch {_OLDEST_TORCH} or newer for tensors, but this is {torch.__version__}. "
+            "Upgrade PyTorch, or pass NumPy arrays."
+        )
     return sheltered(_import_backend)
 
 

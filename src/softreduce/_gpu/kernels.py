@@ -57,5 +57,7 @@ def _nothing() -> None:
 
 def launch_nothing(device: int) -> None:
     """Raises unless Triton can run on the device."""
+    if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 6):
+        raise NotImplementedError(f"the kernels need Triton 3.6 or newer, and this is {triton.__version__}")
     with torch.cuda.device(device):
         _nothing[(1,)]()

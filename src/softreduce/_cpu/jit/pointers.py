@@ -58,6 +58,8 @@ class Pointer:
         zeros = code.convert(0, self.stored, lanes)
 
         def masked() -> Value:
+            if isinstance(count, Value) and not target.HAS_MASKED_MOVES:
+                return first_lanes(code, count, lanes).select(self._read_lane_by_lane(lanes, count), zeros)
             arguments = [self.address, code.convert(1, "int32"), first_lanes(code, count, lanes), zeros]
             return code.call(f"llvm.masked.load.{zeros.suffix}.p0", arguments, self.stored, lanes)
 
@@ -75,6 +77,9 @@ class Pointer:
             return
 
         def masked() -> None:
+            if isinstance(count, Value) and not target.HAS_MASKED_MOVES:
+                self._write_in_halves(raw, count)
+                return
             arguments = [raw, self.address, code.convert(1, "int32"), first_lanes(code, count, raw.lanes)]
             code.call(f"llvm.masked.store.{raw.suffix}.p0", arguments, None)
 
@@ -83,6 +88,29 @@ class Pointer:
             return
         for is_whole in code.branches(count >= raw.lanes):
             self.write(raw) if is_whole else masked()
+
+    def _or_spare(self, condition: Value, lanes: int) -> "Pointer":
+        """Returns this pointer if the condition holds, and otherwise one to memory that means nothing."""
+        return Pointer(
+            condition.select(self.address, Pointer.on_stack(self.code, self.stored, lanes).address), self.format
+        )
+
+    def _read_lane_by_lane(self, lanes: int, count: Value) -> Value:
+        """Lanes beyond the count read the last element again, which takes no branch."""
+        source, last = self._or_spare(count > 0, 1), (count - 1).maximum(0)
+        vector = self.code.convert(0, self.stored, lanes)
+        for lane in range(lanes):
+            element = (source + last.minimum(lane)).read(0)
+            vector = self.code.emit(f"insertelement {vector}, {element}, i32 {lane}", self.stored, lanes)
+        return vector
+
+    def _write_in_halves(self, raw: Value, count: Value) -> None:
+        """Stores a piece for each bit of a count below the lanes. Those of its zeros go nowhere, with no branch."""
+        count, whole = count.maximum(0), Pointer.on_stack(self.code, self.stored, 2 * raw.lanes)
+        whole.write(raw)
+        for piece in [1 << bit for bit in range((raw.lanes - 1).bit_length())]:
+            start = count & -(2 * piece)
+            (self + start)._or_spare((count & piece) != 0, piece).write((whole + start).read(piece))
 
     def decode(self, raw: Value) -> Value:
         if self.format in halves.FORMATS:

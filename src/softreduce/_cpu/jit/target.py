@@ -17,7 +17,9 @@ NAME: str = os.environ.get("SOFTREDUCE_CPU_NAME") or llvm.get_host_cpu_name()
 FEATURES: str = os.environ["SOFTREDUCE_CPU_FEATURES"] if "SOFTREDUCE_CPU_FEATURES" in os.environ else _host_features()
 
 _IS_X86 = TRIPLE.startswith("x86")
-HAS_MASK_REGISTERS = "+avx512bw" in FEATURES  # Without them, a masked load or store can cost a branch for each lane.
+HAS_MASK_REGISTERS = "+avx512bw" in FEATURES
+# Without these instructions, as on NEON, LLVM gives a masked load or store a branch for each lane.
+HAS_MASKED_MOVES = "+avx" in FEATURES.split(",")
 IS_AMD_WITH_AVX512 = HAS_MASK_REGISTERS and "+sse4a" in FEATURES  # Only AMD has the latter.
 VECTOR_BYTES = 64 if HAS_MASK_REGISTERS else 32
 CONVERTS_HALVES = not _IS_X86 or "+f16c" in FEATURES

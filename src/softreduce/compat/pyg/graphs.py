@@ -96,7 +96,7 @@ def gcn_norm(
     if known is None or [*map(version_of, known[:2])] != known[2]:  # A hook may have changed them.
         with torch.inference_mode(False):  # Training may come next.
             edges, weights = _normalised(graph.edges if add_self_loops else graph.edges.clone(), None, dtype, *options)
-        known = graph.normalised[dtype, *options] = edges, weights, [version_of(edges), version_of(weights)]
+        known = graph.normalised[(dtype, *options)] = edges, weights, [version_of(edges), version_of(weights)]
     return known[:2]
 
 
