@@ -16,6 +16,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked as slow")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("slow; pass --slow")
+
+
 @pytest.fixture(params=["array", "tensor", "formula"])
 def kind(request, monkeypatch):
     """Arrays, tensors, and tensors as a device with no kernels would run them."""

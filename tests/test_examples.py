@@ -1,4 +1,4 @@
-"""The examples and the README's code run, and print what the docs say."""
+"""The examples and the code in the README and the docs run, and print what the docs say."""
 
 import re
 import runpy
@@ -61,8 +61,14 @@ def test_travel_mode(capsys):
         np.testing.assert_allclose(found, np.column_stack([expected.params, expected.bse]), atol=2e-4)
 
 
-def test_readme():
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text("utf-8")
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_in_the_docs(page, capsys):
     scope = {}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL):
-        exec(block, scope)
-    assert scope["loss"] == pytest.approx(0.2200, abs=1e-4)
+    for code, output in re.findall(r"```python\n(.*?)```(?:\s*```text\n(.*?)```)?", page.read_text("utf-8"), re.DOTALL):
+        exec(code, scope)
+        assert capsys.readouterr().out == output

@@ -440,6 +440,7 @@ def test_export(x, strict):
     assert_close(with_gradient(exported, 2 * x), with_gradient(everything_plain, 2 * x))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="needs torch.compiler.set_stance")
 def test_dynamic_shapes_compile_once():
     def step(x, index, groups, size):
         mixed = sr.graph_attention(x[:, :2], nodes(x), index, groups).flatten(1)

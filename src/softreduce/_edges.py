@@ -117,8 +117,7 @@ def _scale(backend: Backend[Array], scale: ArrayLike, values: Array, row: tuple[
             raise ValueError(f"scale is {scale}, but it must be finite.")
         return backend.filled(values, row, scale)
     scale, shape = backend.as_companion(scale, values, "scale"), tuple(values.shape[1:])
-    lengths = zip(scale.shape[::-1], shape[::-1], strict=False)
-    if scale.ndim > len(shape) or any(given not in (1, needed) for given, needed in lengths):
+    if scale.ndim > len(shape) or any(scale.shape[at] not in (1, shape[at]) for at in range(-scale.ndim, 0)):
         raise ValueError(f"scale has shape {tuple(scale.shape)}, but it must broadcast to a row of values, {shape}.")
     return backend.broadcast_to(as_factors(backend, scale, values), shape).reshape(row)
 

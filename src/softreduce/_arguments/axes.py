@@ -60,8 +60,9 @@ def broadcast_like(
     backend: Backend[Data], given: Data, label: str, x: Data, name: str, rows_along: int | None = None
 ) -> Data:
     """Returns an argument in the shape of `x`. Errors call the two `label` and `name`."""
-    lengths = zip(reversed(given.shape), reversed(x.shape), strict=False)
-    if given.ndim > x.ndim or any(length != 1 and length != wanted for length, wanted in lengths):
+    if given.ndim > x.ndim or any(
+        given.shape[at] != 1 and given.shape[at] != x.shape[at] for at in range(-given.ndim, 0)
+    ):
         remedy = "" if rows_along is None else f", or have one entry for each row along axis {rows_along}"
         raise ValueError(
             f"{label} has shape {tuple(given.shape)}, but it must broadcast to "

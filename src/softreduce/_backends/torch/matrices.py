@@ -12,6 +12,7 @@ from .indices import checked_ids  # noqa: F401
 from .private import linear_by_onednn
 from .tensors import astype, where, widest_float  # noqa: F401
 
+_HAS_WIDE_PRODUCTS = torch.__version__ >= "2.8"
 _LEAST_FOR_ONEDNN = 64  # Along each axis. It compiles for each new shape, and its result must be copied.
 
 
@@ -48,7 +49,7 @@ def multiply(out: Tensor, a: Tensor, b: Tensor, accumulates: bool) -> None:
         out.addmm_(a, b, beta=int(accumulates))
         return
     else:
-        product = torch.mm(a, b, out_dtype=out.dtype) if out.is_cuda else a @ b
+        product = torch.mm(a, b, out_dtype=out.dtype) if out.is_cuda and _HAS_WIDE_PRODUCTS else a @ b
     (out.add_ if accumulates else out.copy_)(product)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch._C import DispatchKey, _are_functorch_transforms_active, _dispatch_keys, _functorch, _is_tracing
 from torch._C._functorch import is_legacy_batchedtensor, unwrap_if_dead
 from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -21,6 +21,9 @@ count_dispatch_modes = torch._C._len_torch_dispatch_stack
 has_bfloat16_products = torch.cpu._is_avx512_bf16_supported
 is_vectorised_gradient = is_legacy_batchedtensor  # As `torch.autograd.functional` and `gradcheck` pass upstream.
 jit_tracer = torch._C._get_tracing_state
+
+# Before PyTorch 2.7, only an export sets this flag.
+is_exporting = getattr(torch.compiler, "is_exporting", lambda: torch.compiler._is_compiling_flag)
 
 # The attributes under which `torch.compile`, FSDP and checkpointing keep the module that they wrap.
 COMPILED_MODULE = "_orig_mod"

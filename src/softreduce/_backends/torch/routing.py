@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling, is_exporting
+from torch.compiler import is_dynamo_compiling
 
 from ... import _settings
 from ..._engine import Engine
 from ..._shelter import sheltered
-from .private import constant_when_compiled, count_dispatch_modes, is_eager, jit_tracer
+from .private import constant_when_compiled, count_dispatch_modes, is_eager, is_exporting, jit_tracer
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 

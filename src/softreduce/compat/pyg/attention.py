@@ -8,7 +8,7 @@ from torch_geometric.nn import SumAggregation
 
 from ..._attention import dot_product_scores, gatv2_scores
 from ..._backends import torch as tensors
-from ..._backends.torch.private import assume
+from ..._backends.torch.private import assume, is_exporting
 from ..._edges import edge_aggregate
 from ..._grouped import group_softmax
 from .graphs import Ends, ends_of, with_counts
@@ -67,7 +67,7 @@ class _TwoSteps(FusedAttention):
 
 class FusedGAT(_TwoSteps):
     def edge_updater(self: Any, edge_index: Any, alpha: Any, edge_attr: Tensor | None, size: Any = None) -> Tensor:
-        if torch.compiler.is_exporting() and self.add_self_loops and isinstance(edge_index, Tensor):
+        if is_exporting() and self.add_self_loops and isinstance(edge_index, Tensor):
             assume(edge_index.shape[1] != 0)  # PyG asks this, and the ONNX exporter cannot work it out.
         if not self._fuses_nodes(edge_index, size, *alpha):
             return self.stock.edge_updater(self, edge_index, alpha=alpha, edge_attr=edge_attr, size=size)
