@@ -62,7 +62,7 @@ class Model(torch.nn.Module):
 def cases(seed: int) -> Iterator[Case]:
     torch.manual_seed(seed)
     for section, layers, graphs in [
-        ("Large graphs", LAYERS, [(25_000, 250_000, 64), (20_000, 500_000, 128), (100_000, 1_000_000, 32)]),
+        ("Large graphs", LAYERS, [(25_000, 250_000, 64), (60_000, 600_000, 32)]),
         ("Other layers", _OTHERS, [(25_000, 250_000, 64)]),
     ]:
         for (nodes, edges, width), layer in itertools.product(graphs, layers):

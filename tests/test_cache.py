@@ -135,6 +135,7 @@ def test_without_sources(zipped, tmp_path):
     assert succeeds(FIRST_CALL.replace("==", "!="), **second)
 
 
+@pytest.mark.slow
 def test_a_pyinstaller_app(tmp_path):
     script = tmp_path / "app.py"
     script.write_text(f"{FIRST_CALL}; import sys; assert sys.frozen")

@@ -148,6 +148,7 @@ def record(model, how):
     return torch.export.export(model, inputs(11, 5), dynamic_shapes=DYNAMIC, strict=how == "strict export")
 
 
+@pytest.mark.slow
 @EACH_MODEL
 @pytest.mark.parametrize("how", ["trace", "export", "strict export"])
 def test_recorded_programs(model, how):
@@ -172,6 +173,7 @@ def test_a_trace_does_not_keep_an_index_that_happened_to_broadcast():
         assert_close(torch.jit.trace(pool, example)(x, index), pool(x, index))
 
 
+@pytest.mark.slow
 @EACH_MODEL
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_onnx_runtime(model, dynamo):
@@ -191,6 +193,7 @@ def test_onnx_runtime(model, dynamo):
     assert_right_at_other_sizes(run, model)
 
 
+@pytest.mark.slow
 def test_saved_programs_load_without_softreduce(tmp_path):
     model, given = StandIns(), inputs(20, 7)
     torch.export.save(record(model, "export"), tmp_path / "exported.pt2")

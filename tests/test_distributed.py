@@ -43,6 +43,7 @@ def on_ranks(rank, store):
     distributed.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_four_ranks(tmp_path):
     torch.multiprocessing.spawn(on_ranks, (tmp_path / "store",), RANKS)
 

@@ -152,6 +152,7 @@ def test_losses(direction, random, name):
     check_loss(TENSORS, random, "float32", (37, 41), 1, OPTIONS[name], "mean")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="names x86 features")
 @pytest.mark.parametrize("features", ["+avx2,+fma,+f16c", ""])
 def test_narrower_vectors(features):

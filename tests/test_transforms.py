@@ -413,10 +413,12 @@ def everything_plain(x):
     return torch.cat([plain(x).flatten() for _, plain in FUNCTIONS.values()])
 
 
+@pytest.mark.slow
 def test_inductor(x):
     assert_close(with_gradient(torch.compile(everything, fullgraph=True), x), with_gradient(everything_plain, x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_the_formulas_compile_to_one_graph(x, monkeypatch, dynamic):
     monkeypatch.delitem(routing.ENGINES, "cpu", raising=False)
@@ -430,6 +432,7 @@ def test_compiled_graphs_keep_the_kernels(x):
     assert "softreduce.softmax" in graphs[0].code
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strict", [False, True])
 def test_export(x, strict):
     class Everything(torch.nn.Module):

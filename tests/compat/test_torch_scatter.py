@@ -32,7 +32,7 @@ def by_hand(how, src, index, dim, size):
     src, index = src.movedim(dim, -1), ts.utils.broadcast(index, src, dim).movedim(dim, -1)
     result = src.new_empty(*src.shape[:-1], size)
     for *line, group in itertools.product(*map(range, result.shape)):
-        result[(*line, group)] = BY_HAND[how](src[line][index[line] == group].tolist())
+        result[(*line, group)] = BY_HAND[how](src[tuple(line)][index[tuple(line)] == group].tolist())
     return result.movedim(-1, dim)
 
 

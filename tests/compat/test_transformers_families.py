@@ -50,6 +50,7 @@ def test_half_precision(family, autocasts):
         assert_fused(fused, stock, tolerance=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["bert", "bart"])
 def test_compiled(family):
     stock = build(family)

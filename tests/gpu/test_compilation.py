@@ -10,6 +10,7 @@ import pytest
 DTYPES = ("float16", "bfloat16", "float32", "float64")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [*[f"{sm} {dtype}" for sm in (80, 90) for dtype in DTYPES], "90 float32 long"])
 def test_compiles(arguments):
     command = [sys.executable, "-m", "tests.gpu.compile_kernels", *arguments.split()]

@@ -1,6 +1,7 @@
 """The conformance suite, with this folder's `kind`."""
 
 import pytest
+import torch
 
 from ..conformance.test_attention import *  # noqa: F403
 from ..conformance.test_binary import *  # noqa: F403
@@ -18,4 +19,7 @@ from ..conformance.test_softmax import *  # noqa: F403
 from ..conformance.test_spellings import *  # noqa: F403
 
 # The interpreter computes masked lanes too, with NumPy.
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+    *[pytest.mark.slow] * (not torch.cuda.is_available()),
+]
