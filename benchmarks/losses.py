@@ -14,6 +14,7 @@ import torch
 from torch.nn import functional
 
 import softreduce
+from softreduce._backends.torch.private import has_bfloat16_products
 from softreduce.compat.transformers import fuse
 
 from .harness import OURS, Call, Case, Contest
@@ -43,6 +44,8 @@ def cases(seed: int) -> Iterator[Case]:
         name = f"from_keys, 500000 {dtype} keys, " + ("all distinct" if distinct > 10**6 else f"{distinct} distinct")
         yield Case("Keys", name, functools.partial(_keys, random, dtype, distinct))
     for row in _HEADS:
+        if "bfloat16" in row and not has_bfloat16_products():
+            continue  # The peers' emulated products are over 100 times slower, and would take hours.
         name = "{} tokens, {} features, {} classes, {:.0%} ignored, {}, {}".format(*row)
         yield Case("A linear head", name, functools.partial(_head, *row))
     if installed("transformers"):

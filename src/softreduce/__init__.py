@@ -18,7 +18,7 @@ from ._sampling import group_sample
 from ._settings import set_gpu_kernels
 from ._softmax import log_softmax, logsumexp, softmax
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Groups",

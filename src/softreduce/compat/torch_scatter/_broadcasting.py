@@ -22,7 +22,7 @@ def without_broadcast(index: Tensor, shape: Any, dim: int, entries: Any, name: s
     wanted = [*shape]
     wanted[dim], leading = entries, dim if ndim == 1 else 0
     lengths = [1] * leading + [*index.shape] + [1] * (len(wanted) - ndim - leading)
-    if len(lengths) > len(wanted) or any(a != 1 and a != b for a, b in zip(lengths, wanted, strict=False)):
+    if len(lengths) > len(wanted) or any(a != 1 and a != b for a, b in zip(lengths, wanted, strict=True)):
         raise ValueError(
             f"{name} has shape {tuple(index.shape)}, which does not fit src of shape {tuple(shape)} "
             f"along dim {dim}. Give it one entry per row, or a shape that broadcasts."
