@@ -100,7 +100,7 @@ BIG = 2**60
     [
         (["bus", "air", "bus", "car"], ["air", "bus", "car"]),
         (np.array([b"b", b"a", b"b", b"c"]), [b"a", b"b", b"c"]),
-        (np.array(["b", "a", "b", "c"], np.dtypes.StringDType()), ["a", "b", "c"]),
+        (np.array(["b", "a", "b", "c"], "T" if np.__version__ >= "2" else "U"), ["a", "b", "c"]),
         (pd.Series(["b", "a", "b", "c"], index=[9, 3, 5, 1]), ["a", "b", "c"]),
         (pd.Categorical(["b", "a", "b", "c"]), ["a", "b", "c"]),
         ([BIG + 1, BIG, BIG + 1, BIG + 2], [BIG, BIG + 1, BIG + 2]),

@@ -14,7 +14,7 @@ from ._arguments.losses import (
     wider_factor,
 )
 from ._backends.heads import mean_factor
-from ._types import ArrayLike, Data, Head, Linear, LossReduction, NamedTuple
+from ._types import ArrayLike, Data, Head, Linear, LossReduction, NamedTuple, replace
 
 
 class LinearGradients(NamedTuple, Generic[Data]):
@@ -79,8 +79,8 @@ def linear_cross_entropy(
     companions = loss_companions(backend, wider, shape, len(rows), target, weight, sample_weight, is_mean=is_mean)
     head = Head(*linear, *companions)
     if not rows:
-        head = head._replace(hidden=head.hidden[None], target=head.target[None])
-        head = head if head.sample_weight is None else head._replace(sample_weight=head.sample_weight[None])
+        head = replace(head, hidden=head.hidden[None], target=head.target[None])
+        head = head if head.sample_weight is None else replace(head, sample_weight=head.sample_weight[None])
     if return_grad:
         loss, denominator, gradients = backend.linear_loss_with_grad(head, reduction != "none", options)
     else:

@@ -141,10 +141,8 @@ def group_quantile(
     """
     backend = backend_of(x)
     x, fill = backend.as_data(x, "x"), number(fill, "fill")
-    axis, is_sequence = (
-        one_axis(axis_or_dim(axis, dim), x.ndim),
-        isinstance(q, list | tuple) or getattr(q, "ndim", 0) > 0,
-    )
+    axis = one_axis(axis_or_dim(axis, dim), x.ndim)
+    is_sequence = isinstance(q, (list, tuple)) or getattr(q, "ndim", 0) > 0
     fractions = [fraction(each, "q") for each in (q if is_sequence else [q])]
     if not fractions:
         raise ValueError("q is empty, but it needs at least one number from 0 to 1.")

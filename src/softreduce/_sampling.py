@@ -55,7 +55,7 @@ def group_sample(
 
 
 def _backend_of_generator(generator: object) -> Backend[Any]:
-    if isinstance(generator, np.random.Generator | np.random.RandomState):
+    if isinstance(generator, (np.random.Generator, np.random.RandomState)):
         return arrays
     if (torch := sys.modules.get("torch")) and isinstance(generator, torch.Generator):
         return load_tensor_backend()

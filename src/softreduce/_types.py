@@ -10,6 +10,15 @@ else:
     from typing_extensions import NamedTuple  # That of Python 3.10 cannot be generic.
 
 
+Fields = TypeVar("Fields", bound=tuple[Any, ...])
+
+
+def replace(record: Fields, **changes: Any) -> Fields:
+    """A named tuple's `_replace`, which `torch.compile` cannot trace in PyTorch 2.5."""
+    kind: Any = type(record)
+    return kind(*[changes.get(name, value) for name, value in zip(kind._fields, record, strict=True)])
+
+
 class DType(Protocol):
     @property
     def itemsize(self) -> int: ...

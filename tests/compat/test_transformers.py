@@ -149,7 +149,8 @@ def test_no_tensor_is_as_large_as_the_logits():
 def test_gradient_checkpointing(reentrant):
     stock = build("gpt2")
     model = copy.deepcopy(stock)
-    model.activation_checkpointing_enable({"use_reentrant": reentrant})
+    enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+    enable({"use_reentrant": reentrant})
     assert_fused(fuse(model), stock)
 
 

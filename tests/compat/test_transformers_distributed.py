@@ -10,7 +10,6 @@ from functools import partial
 
 import torch
 from torch import distributed
-from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Replicate, init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
@@ -19,6 +18,11 @@ from softreduce.compat.transformers import fuse, unfuse
 
 from .test_transformers import HOLDS_LOGITS, assert_fused, assert_same, assert_stock, batch, build
 from .test_transformers_wrappers import BFLOAT16_TOLERANCE, fuse_and_wrap, lora
+
+if torch.__version__ >= "2.6":
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+else:
+    from torch.distributed._composable.fsdp import MixedPrecisionPolicy, fully_shard
 
 RANKS = 2
 # The modules that FSDP2 gathers together with the head, apart from the root.

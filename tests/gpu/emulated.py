@@ -23,6 +23,7 @@ def results():
     hubs = (torch.rand(900) ** 8 * 20).long()
 
     def everything():
+        torch.manual_seed(1)  # Both engines must draw the same samples.
         leaves = [each.clone().requires_grad_() for each in (x, logits, long, torch.cat([x, x + 1, x - 1]))]
         found = [*grouped_calls(leaves[0]), *dense_calls(leaves[1]), sr.log_softmax(leaves[2])]
         found += [sr.group_softmax(leaves[3], hubs), sr.log_softmax(leaves[1].double()[:, 1:])]

@@ -25,6 +25,8 @@ jit_tracer = torch._C._get_tracing_state
 # Before PyTorch 2.7, only an export sets this flag.
 is_exporting = getattr(torch.compiler, "is_exporting", lambda: torch.compiler._is_compiling_flag)
 
+compiles_tensor_attributes = torch.__version__ >= "2.10"  # Early releases cannot trace the setting of one.
+
 # The attributes under which `torch.compile`, FSDP and checkpointing keep the module that they wrap.
 COMPILED_MODULE = "_orig_mod"
 WRAPPED_MODULES = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module")
@@ -179,7 +181,10 @@ def version_of(x: Tensor) -> int:
 
 
 def constant_when_compiled(function: Function) -> Function:
-    """`torch.compiler.assume_constant_result`, without the second that importing Dynamo takes."""
+    """`torch.compiler.assume_constant_result`, without the second that importing Dynamo takes.
+
+    The function's name must start with an underscore, or PyTorch 2.5 stores its result over it.
+    """
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 

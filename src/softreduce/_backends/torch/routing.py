@@ -30,7 +30,7 @@ warnings.filterwarnings("ignore", "Converting a tensor to a Python boolean", tor
 def engine_name(x: Tensor) -> str | None:
     if x.is_cpu:
         return ENGINES.get("cpu")
-    return ENGINES.get("cuda") if x.is_cuda and runs_gpu_kernels(x.get_device()) else None
+    return ENGINES.get("cuda") if x.is_cuda and _runs_gpu_kernels(x.get_device()) else None
 
 
 def engine_of(x: Tensor) -> Engine:
@@ -38,7 +38,7 @@ def engine_of(x: Tensor) -> Engine:
 
 
 @constant_when_compiled
-def runs_gpu_kernels(device: int) -> bool:
+def _runs_gpu_kernels(device: int) -> bool:
     return _settings.wants_gpu_kernels() and _triton_works(device)
 
 

@@ -8,7 +8,7 @@ from torch_geometric.nn import SumAggregation
 
 from ..._attention import dot_product_scores, gatv2_scores
 from ..._backends import torch as tensors
-from ..._backends.torch.private import assume, is_exporting
+from ..._backends.torch.private import assume, compiles_tensor_attributes, is_exporting
 from ..._edges import edge_aggregate
 from ..._grouped import group_softmax
 from .graphs import Ends, ends_of, with_counts
@@ -44,7 +44,7 @@ def _ends(edge_index: Any, size: Any, sources: Tensor, destinations: Tensor | No
 
 
 def _can_carry(weights: Tensor) -> bool:
-    return torch.compiler.is_dynamo_compiling() or tensors.is_plain(weights)
+    return compiles_tensor_attributes if torch.compiler.is_dynamo_compiling() else tensors.is_plain(weights)
 
 
 class _TwoSteps(FusedAttention):

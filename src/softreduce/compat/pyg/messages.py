@@ -2,7 +2,6 @@
 
 import contextlib
 import dis
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,9 +12,9 @@ from torch_geometric import nn
 from torch_geometric.nn.conv import gcn_conv
 
 from ..._backends import torch as tensors
-from ..._backends.torch.private import constant_when_compiled, hooks_of
+from ..._backends.torch.private import hooks_of
 from ..._edges import aggregate_messages
-from ..._types import Messages
+from ..._types import Messages, replace
 from .aggregations import reductions_of
 from .graphs import Ends, gcn_norm, remembered_ends, with_counts
 from .passing import FusedLayer
@@ -63,8 +62,8 @@ _WEIGHTED_SOURCES = {
 }
 
 
-@functools.cache
-def _form_of(stock: Any) -> Form | None:
+def form_of(stock: Any) -> Form | None:
+    """Returns None for a class whose message is of no known form."""
     message = stock.message
     if message in _WITH_EDGE_FEATURES:
         return _WITH_EDGE_FEATURES[message]
@@ -75,14 +74,13 @@ def _form_of(stock: Any) -> Form | None:
     return Form(values[:-2], weights[0] if weights else None) if values.endswith("_j") and is_per_edge else None
 
 
-@constant_when_compiled
-def form_of(stock: Any) -> Form | None:
-    """Returns None for a class whose message is of no known form."""
-    return _form_of(stock)
-
-
 class FusedMessages(FusedLayer):
     replacements = {gcn_conv.gcn_norm: gcn_norm}  # noqa: RUF012
+    _message_form: Form | None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._message_form = form_of(cls.stock)
 
     @classmethod
     def obstacle(cls, layer: Any) -> str | None:
@@ -97,10 +95,10 @@ class FusedMessages(FusedLayer):
 
 def _propagate(layer: Any, edge_index: Any, named: dict[str, Any]) -> Tensor | None:
     """Returns None for arguments that PyG must judge."""
-    form, axis, is_forward = form_of(type(layer).stock), layer.node_dim, layer.flow == "source_to_target"
+    form, axis, is_forward = layer._message_form, layer.node_dim, layer.flow == "source_to_target"
     assert form is not None
     values, destinations = named.get(form.values), None
-    if isinstance(values, tuple | list) and len(values) == 2:
+    if isinstance(values, (tuple, list)) and len(values) == 2:
         values, destinations = values
     if not (isinstance(values, Tensor) and values.is_floating_point() and values.layout is torch.strided):
         return None
@@ -123,7 +121,7 @@ def _propagate(layer: Any, edge_index: Any, named: dict[str, Any]) -> Tensor | N
             return _sum_by_torch(messages, source, destination, second if is_forward else first, reductions[0][0])
     ends = remembered_ends(edge_index, first, second)
     results = [
-        _reduced(layer, form, messages._replace(scale=scale), ends if is_forward else ends[::-1], how)
+        _reduced(layer, form, replace(messages, scale=scale), ends if is_forward else ends[::-1], how)
         for how, scale in reductions
     ]
     if values.ndim > 2:
@@ -167,7 +165,7 @@ def _messages(
 
 
 def _is_plain_product(linear: Any, edge: Tensor, values: Tensor) -> bool:
-    if type(linear) is not nn.Linear or hooks_of(linear) or "forward" in vars(linear):  # A lazy one has a hook.
+    if type(linear) is not nn.Linear or hooks_of(linear) or "forward" in linear.__dict__:  # A lazy one has a hook.
         return False
     fits = linear.weight.shape == (values.shape[1], edge.shape[1]) and linear.weight.dtype is edge.dtype
     return fits and (values.is_meta or not torch.is_autocast_enabled(values.device.type))

@@ -43,7 +43,7 @@ class FusedLayer(SwitchedLayer):
     @classmethod
     def obstacle(cls, layer: Any) -> str | None:
         """Returns why the layer's message passing differs from the one that is fused. Every call asks."""
-        state = vars(layer)
+        state = layer.__dict__
         if layer.explain:
             return "an explainer masks its edges"
         if layer.decomposed_layers != 1:

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from ..._backends.torch import is_sharded
 from ..._linear import linear_cross_entropy
-from ..._types import LossReduction
+from ..._types import LossReduction, replace
 
 
 class Step(NamedTuple):
@@ -68,7 +68,7 @@ class Form(NamedTuple):
 
     def times(self, factor: float) -> "Form":
         softcap = None if self.softcap is None else self.softcap * factor
-        return self._replace(scale=self.scale * factor, softcap=softcap)
+        return replace(self, scale=self.scale * factor, softcap=softcap)
 
     def plus(self, term: Any) -> "Form | None":
         """Returns None unless the term has one value for each class, as BART's `final_logits_bias` does."""
@@ -77,7 +77,7 @@ class Form(NamedTuple):
         fits = 0 < term.ndim <= len(self.shape) and term.numel() == term.shape[-1] == self.shape[-1]
         if not (fits and term.is_floating_point() and term.device == self.device):
             return None
-        return self._replace(bias=term.reshape(-1) / self.scale, dtype=torch.promote_types(self.dtype, term.dtype))
+        return replace(self, bias=term.reshape(-1) / self.scale, dtype=torch.promote_types(self.dtype, term.dtype))
 
 
 class DeferredLogits:
@@ -128,12 +128,12 @@ class DeferredLogits:
         return self.apply(self.form.times(1 / divisor) if _is_scale(divisor) else None, "__truediv__", divisor)
 
     def tanh(self) -> Any:
-        return self.apply(self.form._replace(softcap=1.0) if self.form.softcap is None else None, "tanh")
+        return self.apply(replace(self.form, softcap=1.0) if self.form.softcap is None else None, "tanh")
 
     def to(self, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = _computed(args), _computed(kwargs)
         cast = torch.empty(0, dtype=self.dtype, device=self.device).to(*args, **kwargs)
-        form = self.form._replace(dtype=cast.dtype, device=cast.device) if cast.is_floating_point() else None
+        form = replace(self.form, dtype=cast.dtype, device=cast.device) if cast.is_floating_point() else None
         return self.apply(form, "to", *args, **kwargs)
 
     def float(self) -> Any:
@@ -152,7 +152,7 @@ class DeferredLogits:
         *rows, classes = self.form.shape
         if shape != (-1, classes):
             return None
-        return self.form._replace(shape=torch.Size([math.prod(rows), classes]))
+        return replace(self.form, shape=torch.Size([math.prod(rows), classes]))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not hasattr(Tensor, name):
