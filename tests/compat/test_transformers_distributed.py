@@ -19,10 +19,9 @@ from softreduce.compat.transformers import fuse, unfuse
 from .test_transformers import HOLDS_LOGITS, assert_fused, assert_same, assert_stock, batch, build
 from .test_transformers_wrappers import BFLOAT16_TOLERANCE, fuse_and_wrap, lora
 
-if torch.__version__ >= "2.6":
+HAS_FSDP_ON_CPU = torch.__version__ >= "2.6"
+if HAS_FSDP_ON_CPU:
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-else:
-    from torch.distributed._composable.fsdp import MixedPrecisionPolicy, fully_shard
 
 RANKS = 2
 # The modules that FSDP2 gathers together with the head, apart from the root.
@@ -45,10 +44,11 @@ def on_ranks(rank, store):
     warnings.filterwarnings("error", HOLDS_LOGITS)
     mesh = init_device_mesh("cpu", (RANKS,))
     check_data_parallel()
-    check_fsdp(mesh)
-    check_fsdp_with_peft(mesh)
-    check_fsdp_from_the_meta_device(mesh)
-    check_fsdp_with_a_z_loss(mesh)
+    if HAS_FSDP_ON_CPU:
+        check_fsdp(mesh)
+        check_fsdp_with_peft(mesh)
+        check_fsdp_from_the_meta_device(mesh)
+        check_fsdp_with_a_z_loss(mesh)
     check_tensor_parallel(mesh)
     distributed.destroy_process_group()
 

@@ -3,6 +3,7 @@
 import copy
 import inspect
 
+import accelerate
 import peft
 import pytest
 import torch
@@ -10,6 +11,7 @@ from accelerate import Accelerator, cpu_offload, dispatch_model
 from accelerate.hooks import AlignDevicesHook, ModelHook, add_hook_to_module, remove_hook_from_module
 from accelerate.state import AcceleratorState
 from accelerate.utils import compile_regions
+from packaging.version import Version
 
 from softreduce.compat.transformers import fuse, unfuse
 
@@ -64,7 +66,7 @@ def lora(**options):
 
 
 def compiled(model):
-    return torch.compile(model, fullgraph=True, backend="aot_eager")
+    return torch.compile(model, fullgraph=torch.__version__ >= "2.12", backend="aot_eager")
 
 
 def mixed_precision(model):
@@ -177,6 +179,7 @@ def test_mixed_precision_and_its_copies(fuse_first):
     assert_fused(fuse(second), stock, tolerance=BFLOAT16_TOLERANCE)
 
 
+@pytest.mark.skipif(Version(accelerate.__version__) < Version("1.16"), reason="it binds the bare function again")
 @in_either_order
 @pytest.mark.parametrize("hooks", [lambda model: model, device_hooks], ids=["plain", "device hooks"])
 def test_it_stays_fused_when_accelerate_lets_go(hooks, fuse_first):

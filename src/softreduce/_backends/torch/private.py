@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 import torch
@@ -23,7 +24,7 @@ is_vectorised_gradient = is_legacy_batchedtensor  # As `torch.autograd.functiona
 jit_tracer = torch._C._get_tracing_state
 
 # Before PyTorch 2.7, only an export sets this flag.
-is_exporting = getattr(torch.compiler, "is_exporting", lambda: torch.compiler._is_compiling_flag)
+_export_flag = getattr(torch.compiler, "is_exporting", lambda: torch.compiler._is_compiling_flag)
 
 compiles_tensor_attributes = torch.__version__ >= "2.10"  # Early releases cannot trace the setting of one.
 
@@ -167,7 +168,7 @@ def is_eager() -> bool:
     """Whether nothing transforms, records or watches the call. It is the common case, so it is asked in one go."""
     return not (
         is_dynamo_compiling()
-        or is_exporting()
+        or _export_flag()
         or count_dispatch_modes()
         or _is_tracing()
         or _are_functorch_transforms_active()
@@ -187,6 +188,24 @@ def constant_when_compiled(function: Function) -> Function:
     """
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def is_exporting() -> bool:
+    return _dynamo_exports() if is_dynamo_compiling() else _export_flag()
+
+
+@constant_when_compiled
+def _dynamo_exports() -> bool:
+    """Dynamo takes `is_exporting()` to be true in PyTorch 2.7 to 2.11, and strict exports set no flag before 2.8."""
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    return _export_flag() or InstructionTranslator.current_tx().export
+
+
+def without_compilation() -> AbstractContextManager[Any]:
+    if hasattr(torch.compiler, "set_stance"):  # From PyTorch 2.6 on.
+        return torch.compiler.set_stance("force_eager")
+    return torch._dynamo.config.patch(disable=True)
 
 
 def forward_pre_hooks(module: Module) -> dict[int, Callable[..., Any]]:

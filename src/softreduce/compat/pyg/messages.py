@@ -95,7 +95,7 @@ class FusedMessages(FusedLayer):
 
 def _propagate(layer: Any, edge_index: Any, named: dict[str, Any]) -> Tensor | None:
     """Returns None for arguments that PyG must judge."""
-    form, axis, is_forward = layer._message_form, layer.node_dim, layer.flow == "source_to_target"
+    form, axis, is_forward = type(layer)._message_form, layer.node_dim, layer.flow == "source_to_target"
     assert form is not None
     values, destinations = named.get(form.values), None
     if isinstance(values, (tuple, list)) and len(values) == 2:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ._compilation import run_while_compiling, traced
 from ._head import head_of, obstacle_in_head
 from ._hooks import Call, attach_hooks, this_thread
 from ._logits import DeferredLogits
@@ -14,6 +15,7 @@ from ._logits import DeferredLogits
 _NO_LABELS = "it is trained without labels=, as Trainer does with label_smoothing_factor or compute_loss_func"
 
 
+@traced
 def call_model(model: Any, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Returns `forward(*args, **kwargs)`, with a fused loss and no logits if this is a training call with labels."""
     if not model.training or not hasattr(model, "_softreduce_warned"):
@@ -32,6 +34,7 @@ def call_model(model: Any, forward: Callable[..., Any], args: tuple[Any, ...], k
     return _settled(output, keep_logits=reason is not None)
 
 
+@traced
 def run_deferred(
     model: Any, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, Call]:
@@ -65,16 +68,13 @@ def _settled(output: Any, keep_logits: bool) -> Any:
     return settle(output)
 
 
-# `torch.compile` cannot trace the functions below, so it runs them once, while it compiles.
-
-
-@torch.compiler.assume_constant_result
+@run_while_compiling
 def _position_of_labels(model: Any) -> int | None:
     names = list(inspect.signature(type(model).forward).parameters)[1:]
     return names.index("labels") if "labels" in names else None
 
 
-@torch.compiler.assume_constant_result
+@run_while_compiling
 def _prepare_head(model: Any) -> bool:
     """Returns whether the head can be deferred. It may have been replaced, wrapped or hooked since the last call."""
     if reason := obstacle_in_head(model):
@@ -84,7 +84,7 @@ def _prepare_head(model: Any) -> bool:
     return True
 
 
-@torch.compiler.assume_constant_result
+@run_while_compiling
 def _warn_once(model: Any, reason: str) -> None:
     if reason not in model._softreduce_warned:
         model._softreduce_warned.add(reason)

@@ -34,6 +34,11 @@ class FusedForward(partial[Any]):
         return MethodType(type(model).forward, model) if replaced is None else replaced
 
     @property
+    def __self__(self) -> Any:
+        """Before 1.16, accelerate binds only methods to that copy."""
+        return self.args[0]
+
+    @property
     def __func__(self) -> Callable[..., Any]:
         """accelerate wraps this and binds it again, so that a copy of the model runs its own weights."""
         stock = self.__wrapped__.__func__

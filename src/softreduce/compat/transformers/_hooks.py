@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from ..._backends.torch import private
+from ._compilation import traced
 from ._head import Head
 from ._logits import DeferredLogits, Form, Projection, Step
 
@@ -62,6 +63,7 @@ def detach_hooks(model: Module) -> None:
                     del hooks[key]
 
 
+@traced
 def _withhold_tokens(linear: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor] | None:
     """Keeps the operands of the head for the loss, and gives the head no tokens."""
     call = this_thread.call
@@ -88,6 +90,7 @@ def _operands(linear: Any, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor | Non
     return operands
 
 
+@traced
 def _skip_weight_gradient(linear: Module, inputs: Any, empty: Tensor) -> Tensor | None:
     """Derives the empty result from the hidden states alone: the weight's gradient would be a matrix of zeros."""
     call = this_thread.call
@@ -98,6 +101,7 @@ def _skip_weight_gradient(linear: Module, inputs: Any, empty: Tensor) -> Tensor 
     return empty.detach() + call.pending.hidden[..., :0, :1].to(empty)
 
 
+@traced
 def _defer(outer: Module, inputs: Any, empty: Tensor) -> DeferredLogits | None:
     call = this_thread.call
     if call is None or call.pending is None or call.head.outer is not outer:

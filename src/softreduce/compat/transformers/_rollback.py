@@ -20,8 +20,7 @@ def rolled_back(model: Module) -> Iterator[None]:
     devices = {parameter.device for parameter in model.parameters() if parameter.device.type != "cpu"}
     with ExitStack() as stack:
         stack.enter_context(torch.no_grad())
-        if hasattr(torch.compiler, "set_stance"):  # From PyTorch 2.6 on. Compiled layers would compile for this call.
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(private.without_compilation())  # Compiled layers would compile for this call.
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "None of the inputs have requires_grad")  # From checkpointed layers.
         stack.enter_context(torch.random.fork_rng(devices=[]))
