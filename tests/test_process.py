@@ -1,6 +1,7 @@
 """Living in someone else's process: threads, workers, instruction sets and memory."""
 
 import os
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 import softreduce as sr
+from softreduce import _cpu
 
 from .processes import FIRST_CALL, succeeds
 
@@ -136,3 +138,11 @@ def test_more_than_two_to_the_31_elements():
     assert sr.cross_entropy(x.ravel(), x.size - 1) == pytest.approx(np.log(x.size + np.exp(20)) - 20, rel=1e-5)
     assert sr.group_reduce(x, np.arange(rows) % 5, "max")[(rows - 1) % 5, -1] == 20
     assert sr.group_reduce(x.ravel(), sr.Groups.from_sizes([5, x.size - 5]), "argmax").tolist() == [0, x.size - 1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="pages are given back on Linux only")
+def test_discarded_scratch_memory_spares_its_neighbours():
+    memory = torch.ones(2**25 + 10_000, dtype=torch.int8)
+    _cpu.discard(memory[77:-77])
+    assert memory[:77].all() and memory[-77:].all()
+    assert memory.count_nonzero() < 2**18

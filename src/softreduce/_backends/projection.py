@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple
 
+from .. import _cpu
 from .._engine import Engine
 from .._shapes import ceil_div
 from .._types import Data, DType, Linear, Split
@@ -42,7 +43,7 @@ class _Projection(Generic[Data]):
     def __init__(self, job: Job, linear: Linear[Data], wanted: Sequence[bool], rows: int, span: int) -> None:
         self._backend, self._dtype, self._real, self._linear = job.backend, job.dtype, job.real, linear
         self._blocks = [slice(first, first + span) for first in range(0, linear.weight.shape[0], span)]
-        self._buffer = job.backend.empty(linear.hidden, (rows, linear.weight.shape[0]), job.dtype)
+        self.buffer = job.backend.empty(linear.hidden, (rows, linear.weight.shape[0]), job.dtype)
         self._is_first = True
         makers = (job.backend.zeros, job.backend.empty if rows else job.backend.zeros, job.backend.zeros)
         shapes = (linear.hidden.shape, linear.weight.shape, linear.weight.shape[:1])
@@ -56,7 +57,7 @@ class _Projection(Generic[Data]):
         backend, (hidden, weight, bias) = self._backend, self._linear
         inputs = backend.astype(hidden[at], self._dtype)
         self._inputs = inputs if counted is None else backend.where(counted[at][:, None], inputs, 0)
-        logits = self._buffer[: inputs.shape[0]]
+        logits = self.buffer[: inputs.shape[0]]
         for block in self._blocks:
             factor = backend.astype(weight[block], self._dtype).T
             backend.multiply(logits[:, block], self._inputs, factor, accumulates=False)
@@ -111,4 +112,7 @@ def project(
         operate(at, *logits)
         for projection, slopes in zip(projections, logits, strict=True):
             projection.backward(at, slopes)
+    if backend.is_on_cpu(hidden):
+        for each in projections:
+            _cpu.discard(each.buffer)
     return [gradient for each in projections for gradient in each.gradients]

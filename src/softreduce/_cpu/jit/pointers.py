@@ -110,7 +110,9 @@ class Pointer:
         whole.write(raw)
         for piece in [1 << bit for bit in range((raw.lanes - 1).bit_length())]:
             start = count & -(2 * piece)
-            (self + start)._or_spare((count & piece) != 0, piece).write((whole + start).read(piece))
+            place = (self + start)._or_spare((count & piece) != 0, piece)
+            # Volatile, or LLVM drops the store to nowhere and branches around the other.
+            self.code.do(f"store volatile {(whole + start).read(piece)}, {place.address}, align 1")
 
     def decode(self, raw: Value) -> Value:
         if self.format in halves.FORMATS:

@@ -65,9 +65,23 @@ def empty(like: ArrayLike, shape: Any, format: str | None = None) -> ArrayLike:
     result = like.new_empty(*lengths, dtype=torch_dtype(format)) if format else like.new_empty(*lengths)
     if result.nbytes >= _WORTH_HUGE_PAGES and sys.platform == "linux":
         # Page faults would cost more than the kernel. NumPy gives the same advice, and torch does not.
-        start = result.data_ptr() + -result.data_ptr() % mmap.PAGESIZE
-        _madvise()(start, result.data_ptr() + result.nbytes - start, mmap.MADV_HUGEPAGE)
+        _advise(result, mmap.MADV_HUGEPAGE)
     return result
+
+
+def discard(x: ArrayLike) -> None:
+    """Gives the pages of large, contiguous scratch memory back to the system. Its values are lost.
+
+    glibc does that itself, unless it found room for the block in its heap. There it would stay beside the next one.
+    """
+    if x.nbytes > _LARGEST_IN_HEAP and sys.platform == "linux":
+        _advise(x, mmap.MADV_DONTNEED)
+
+
+def _advise(x: ArrayLike, advice: int) -> None:
+    """Covers only the pages that `x` has to itself."""
+    skipped = -address(x) % mmap.PAGESIZE
+    _madvise()(address(x) + skipped, (x.nbytes - skipped) // mmap.PAGESIZE * mmap.PAGESIZE, advice)
 
 
 def allocator(like: ArrayLike, shape: tuple[int, ...], format: str | None) -> Callable[[ArrayLike], ArrayLike]:
