@@ -130,7 +130,12 @@ class FusedLayers(torch.nn.Module):
 
 
 EACH_MODEL = pytest.mark.parametrize("model", [Functions, MoreFunctions, StandIns, Modules, FusedLayers])
-DYNAMIC = ({0: Dim.DYNAMIC}, {0: Dim.DYNAMIC}, {0: Dim.AUTO})
+
+
+def dynamic_shapes():
+    if torch.__version__ < "2.6":
+        pytest.skip("needs Dim.DYNAMIC")
+    return {0: Dim.DYNAMIC}, {0: Dim.DYNAMIC}, {0: Dim.AUTO}
 
 
 def assert_right_at_other_sizes(program, model):
@@ -145,7 +150,7 @@ def assert_right_at_other_sizes(program, model):
 def record(model, how):
     if how == "trace":
         return torch.jit.trace(model, inputs(11, 5))
-    return torch.export.export(model, inputs(11, 5), dynamic_shapes=DYNAMIC, strict=how == "strict export")
+    return torch.export.export(model, inputs(11, 5), dynamic_shapes=dynamic_shapes(), strict=how == "strict export")
 
 
 @pytest.mark.slow
@@ -179,7 +184,9 @@ def test_a_trace_does_not_keep_an_index_that_happened_to_broadcast():
 def test_onnx_runtime(model, dynamo):
     model, names, file = model().eval(), ["x", "index", "ptr"], io.BytesIO()
     if dynamo:
-        program = torch.onnx.export(model, inputs(11, 5), input_names=names, dynamic_shapes=DYNAMIC, verbose=False)
+        program = torch.onnx.export(
+            model, inputs(11, 5), input_names=names, dynamic_shapes=dynamic_shapes(), verbose=False
+        )
         file.write(program.model_proto.SerializeToString())
     else:
         axes = {"x": {0: "rows"}, "index": {0: "rows"}, "ptr": {0: "bounds"}}

@@ -13,7 +13,10 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version-file: .python-version
+      - uses: mamba-org/setup-micromamba@v2
+      - run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet # Three installations of PyTorch need the space.
       - run: .ci/run
+        shell: bash -el {0}
 
   systems:
     strategy:

@@ -93,7 +93,8 @@ def assert_trains_fused(model, stock, tolerance=1e-4):
 
 
 def assert_trains_stock_with_one_warning(model, stock):
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         had_logits, results = train(model)
     assert had_logits == {True}
     assert sum("holds all the logits" in str(each.message) for each in caught) == 1

@@ -1,6 +1,6 @@
 """The KL and Jensen-Shannon divergences against the reference, exact arithmetic and SciPy."""
 
-from decimal import Decimal, localcontext
+from decimal import Context, Decimal, localcontext
 from functools import partial
 
 import numpy as np
@@ -58,7 +58,7 @@ def by_decimals(x, y, beta):
     def kl(p, q):
         return sum(a * (a / b).ln() for a, b in zip(p, q, strict=True))
 
-    with localcontext(prec=90):
+    with localcontext(Context(prec=90)):
         powers = [[(Decimal(float(each)) - Decimal(float(z.max()))).exp() for each in z] for z in (x, y)]
         p, q = ([each / total for each in row] for row, total in zip(powers, map(sum, powers), strict=True))
         if beta is None:

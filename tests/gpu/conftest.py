@@ -1,16 +1,23 @@
 """Runs the Triton engine: on the GPU if there is one, and otherwise on CPU tensors in Triton's interpreter."""
 
 import importlib
+import importlib.metadata
 import re
 
 import pytest
 import torch
+from packaging.version import Version
 
 from softreduce._backends.torch import routing
 
 from ..kinds import Kind
 
 collect_ignore = ["emulated.py"]  # Importing it replaces Triton's driver.
+
+
+def pytest_runtest_setup(item):
+    if Version(importlib.metadata.version("triton")) < Version("3.6"):
+        pytest.skip("the kernels need Triton 3.6, and this PyTorch brings an older one")
 
 
 @pytest.fixture

@@ -29,7 +29,6 @@ from .reading import KINDS, as_real_array
 
 broadcast_to = np.broadcast_to
 stack = np.stack
-where = np.where
 int64 = np.dtype(np.int64)
 uint64 = np.dtype(np.uint64)
 float32 = np.dtype(np.float32)
@@ -174,6 +173,12 @@ def is_plain(x: Array) -> bool:
 
 def is_sharded(x: object) -> bool:
     return False
+
+
+def where(condition: Any, x: Any, other: Any) -> np.ndarray:
+    if type(other) is float and getattr(x, "itemsize", 0) == 2 and x.dtype.name == "bfloat16":
+        other = x.dtype.type(other)  # NumPy 1 would take it for a float16, which has no common type with that.
+    return np.where(condition, x, other)
 
 
 def is_on_cpu(x: Array) -> bool:

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..._shapes import resized
 from ..._types import Partition
 from .indices import index_of
+from .private import is_eager
 from .routing import is_exported
 from .tensors import astype, widest_float
 
@@ -111,10 +112,11 @@ class Folds:
 
     def _padded(self, x: Tensor, fill: float) -> Tensor:
         """Returns `x` with one more row."""
-        if not x.is_floating_point():  # `pad` would round a large integer.
-            return torch.cat([x, x.new_full(resized(x.shape, self.axis, 1), fill)], self.axis)
-        if abs(fill) > torch.finfo(x.dtype).max:
+        if x.is_floating_point() and abs(fill) > torch.finfo(x.dtype).max:
             fill *= math.inf
+        # `pad` would round a large integer, and PyTorch 2.5's refuses other axes that are empty.
+        if not x.is_floating_point() or (is_eager() and not x.numel()):
+            return torch.cat([x, x.new_full(resized(x.shape, self.axis, 1), fill)], self.axis)
         return torch.nn.functional.pad(x, [0, 0] * (x.ndim - 1 - self.axis) + [0, 1], value=fill)
 
     def product(self, x: Tensor) -> Tensor:
