@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ..jit.target import HAS_MASK_REGISTERS
 from ..simd.evaluation import element_inputs
 from ..simd.widths import MOST_REGISTERS, register_lanes
 from .call import Call, Loop
@@ -10,6 +11,7 @@ from .place import Place, only_places
 from .scatter import SAMPLES, SMALL, Scatter, can_scatter
 from .stream import Stream
 from .sweep import Sweep
+from .walks import CACHED_LINE
 
 _CACHED_TABLE = 2**16  # Entries of a table that stays in the second-level cache.
 
@@ -52,6 +54,8 @@ def _scatters(call: Call, size: int) -> bool:
         return True
     if size < SAMPLES // 2:  # Too few to share out evenly.
         return False
-    if call.is_sorted:  # A sweep would read such rows in strips, which the hardware does not foresee.
-        return call.inner > register_lanes(call.format) * MOST_REGISTERS
+    if call.is_sorted:
+        # A sweep reads wide rows in strips. With AVX2 that is still faster, while it can ask for a whole group ahead.
+        has_strips = call.inner > register_lanes(call.format) * MOST_REGISTERS
+        return has_strips and (HAS_MASK_REGISTERS or call.length * call.inner > size * CACHED_LINE)
     return 4 < call.inner < 32 and not _streams(call, size)  # Wider rows pay for a sort.

@@ -28,6 +28,7 @@ from .sweep import Sweep
 SAMPLES = 128
 SMALL = 2**18  # Elements for which the launches of a sort cost more than it saves.
 _RUN = 128  # Rows that a float32 sum may take before it moves on to float64.
+_SHORT_ROW = 16
 _AHEAD = 12
 _BLOCK = 2048  # Rows that are sifted at a time.
 
@@ -229,7 +230,7 @@ class Scatter:
         assert call.size is not None
         graph, lanes = call.graph, register_lanes(call.format)
         self._sizes, self._count_format = (call.outer, call.length, call.size, call.inner), order_format(call.length)
-        width = call.inner if call.inner <= lanes else 0
+        width = call.inner if call.inner <= _SHORT_ROW else 0
         self._kernel = functools.partial(_kernel, graph, width or lanes, width)
         self._table_format = None if _fits_in_result(graph) else _fold_and_term(graph)[1].dtype
         self._result, self._operands, self._has_spills = (

@@ -11,7 +11,7 @@ from ..simd import rows as shuffles
 from ..simd.widths import MOST_REGISTERS, rows_in
 from .layout import Tile
 
-_CACHED = 2**16
+CACHED_LINE = 2**16  # The elements of a line that can be asked for while the one before it runs.
 
 
 class Strip(NamedTuple):
@@ -109,7 +109,7 @@ class Walk:
             following = (
                 (self.start + self.length) * strip.row_stride + self.column * (self.length - 1) + step.row * self.lanes
             )
-            fits_cache = self.length * strip.row_stride <= _CACHED
+            fits_cache = self.length * strip.row_stride <= CACHED_LINE
             ahead = fits_cache.select(following, self._row(step.row + ORDER_PADDING) * strip.row_stride)
         (strip.data + ahead).prefetch(self.lanes)
 
