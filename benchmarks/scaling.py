@@ -47,9 +47,13 @@ def _grown(call: str, rows: int) -> Contest:
 def _started(call: str) -> Contest:
     command = [sys.executable, "-c", f"import numpy as np, softreduce; {_INPUTS.format(1000)}; {call}"]
 
+    # An installed package has its bytecode, and an editable one must be allowed to write it.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    start = functools.partial(subprocess.check_call, env=environment)
+
     def cold() -> None:
         with tempfile.TemporaryDirectory() as folder:
-            subprocess.check_call(command, env=os.environ | {"SOFTREDUCE_CACHE_DIR": folder})
+            start(command, env=environment | {"SOFTREDUCE_CACHE_DIR": folder})
 
-    yardsticks = {"cold cache": cold, "import numpy": lambda: subprocess.check_call([*command[:2], "import numpy"])}
-    return Contest(lambda: subprocess.check_call(command), {}, yardsticks)
+    yardsticks = {"cold cache": cold, "import numpy": lambda: start([*command[:2], "import numpy"])}
+    return Contest(lambda: start(command), {}, yardsticks)
