@@ -67,6 +67,7 @@ class _Needs(NamedTuple):
     reads_once: bool
     sums_channels: bool
     words: int  # The registers that an element occupies from one pass to the next.
+    operands: int  # Those with a value for each element.
 
 
 def _words(node: Node) -> int:
@@ -89,6 +90,7 @@ def _needs(graph: Graph) -> _Needs:
         reads_once=graph.depth <= 1 and all(each.value.depth == 0 for each in graph.element_outputs),
         sums_channels=any(each.op == "channel_sum" for each in graph.nodes),
         words=next_power_of_two(words),
+        operands=len(loaded),
     )
 
 
@@ -135,6 +137,8 @@ def tiling_of(graph: Graph, is_grouped: bool, rows: int, heads: int, channels: i
 
     # Across columns, each row's address takes registers too. With no elements to write, pieces are also read once.
     room = HELD_WORDS if width == 1 and graph.element_outputs else HELD_WORDS // 2
+    if needs.reads_once and needs.operands > 1:  # A loop reads no more, and spares the registers of all of them.
+        room = TILE
     if not is_grouped and rows * width * needs.words <= room:
         tile = max(TILE // needs.words, rows * width)
         return tiling([step(Walk.LINES, graph, tile=tile, rows=rows, holds=True)], warps=4)
